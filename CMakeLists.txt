@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.22)
+project(offramp VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Takes file output off an MPI simulation's critical path")
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(BuildSettings)
+
+option(BUILD_TESTING "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(OFFRAMP_EXAMPLES "Build the examples and benchmarks whose libraries are found"
+       ${PROJECT_IS_TOP_LEVEL})
+option(OFFRAMP_REQUIRE_ALL "Fail, rather than leave out a part whose library is missing" OFF)
+
+# For find_package and pkg_check_modules of a library that a site may lack.
+if(OFFRAMP_REQUIRE_ALL)
+  set(OFFRAMP_OPTIONAL REQUIRED)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_subdirectory(proto)
+add_subdirectory(client)
+add_subdirectory(backends)
+add_subdirectory(daemon)
+add_subdirectory(tools)
+add_subdirectory(deploy)
+
+if(OFFRAMP_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+
+if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

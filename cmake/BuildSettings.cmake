@@ -1,0 +1,42 @@
+# How every target of offramp is compiled, and where it lands.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The build tree has the shape of an installed one, so the library finds the daemon in both.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+option(OFFRAMP_WERROR "Treat warnings as errors" OFF)
+set(OFFRAMP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+             -Wno-missing-field-initializers $<$<BOOL:${OFFRAMP_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${warnings}>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+  # GCC 12 sees an overlap that is not there in `"text" + std::string` (its bug 105329).
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+endif()
+
+if(OFFRAMP_SANITIZE)
+  add_compile_options(-fsanitize=${OFFRAMP_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${OFFRAMP_SANITIZE})
+endif()
+
+# offramp_module(NAME SOURCES files... [USES targets...] [PRIVATE targets...])
+# One internal library, offramp_NAME. Headers are included by their path from the project's root.
+function(offramp_module name)
+  cmake_parse_arguments(arg "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+  add_library(offramp_${name} STATIC ${arg_SOURCES})
+  target_include_directories(offramp_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(offramp_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+endfunction()

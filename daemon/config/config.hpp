@@ -1,0 +1,85 @@
+// A run's settings, checked and complete. Immutable once loaded, so any thread may read them.
+// docs/config.md is the manual.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "daemon/core/description.hpp"
+#include "proto/types.hpp"
+
+namespace offramp::config {
+
+enum class Io : std::uint8_t { automatic, posix };
+enum class WhenFull : std::uint8_t { block, skip };
+enum class Layout : std::uint8_t { shared, per_node };
+enum class Codec : std::uint8_t { none, deflate, zstd, zfp, automatic };
+enum class LogLevel : std::uint8_t { debug, info, warning, error };
+
+struct Daemon {
+  int cores = 1;
+  int nodes = 0;
+  std::uint64_t arena_bytes = std::uint64_t{2} << 30;
+  std::string cpus;  // a list such as "2,6-7" that names the dedicated cores; empty: choose
+  Io io = Io::automatic;
+  bool direct_io = true;
+  double close_timeout_s = 300;
+  std::filesystem::path scratch;  // absolute; by default the first output's directory
+  LogLevel log_level = LogLevel::info;
+};
+
+// For floating-point and complex variables. At most one of keep_bits and absolute_error is set.
+struct Lossy {
+  std::optional<int> keep_bits;
+  std::optional<double> absolute_error;
+  bool narrow = false;  // float64 is stored as float32, complex128 as complex64
+
+  bool any() const { return keep_bits || absolute_error || narrow; }
+  bool operator==(const Lossy&) const = default;
+};
+
+struct Output {
+  std::string name;
+  std::filesystem::path directory;  // absolute
+  std::string patterns = "*";       // the key `variables`, in the form of proto::selects
+  std::int64_t every = 1;
+  WhenFull when_full = WhenFull::block;
+  Layout layout = Layout::shared;
+  Codec compress = Codec::none;
+  int level = 1;
+  Lossy lossy;
+  bool lossless = false;       // ignore the variables' own lossy settings
+  std::int64_t keep_last = 0;  // 0 keeps all
+  int priority = 0;            // higher goes first; by default 1 if it blocks and 0 if it skips
+  bool xdmf = true;
+};
+
+// A variable that offramp_find finds. Each list is in the form of proto::evaluate, in the
+// variable's own order (see flag_column_major), and has ndims entries or none.
+struct Declaration {
+  std::string name;
+  Type type = Type::float64;
+  int ndims = 0;
+  std::uint32_t flags = 0;
+  std::string shape;
+  std::string start;
+  std::string count;
+  std::string ghosts_before;
+  std::string ghosts_after;
+};
+
+struct Config {
+  Daemon daemon;
+  std::map<std::string, std::variant<std::int64_t, double>> parameters;
+  std::vector<Declaration> declarations;
+  std::map<std::string, Lossy> lossy_by_variable;  // replaces the output's
+  core::Description description;
+  std::vector<Output> outputs;  // at least one
+};
+
+}  // namespace offramp::config

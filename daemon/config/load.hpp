@@ -1,0 +1,31 @@
+// Turns a config's text, an environment and flags into settings. Reads no file and no variable of
+// this process: all of them are rank 0's, and arrive over the socket.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+
+#include "daemon/config/config.hpp"
+
+namespace offramp::config {
+
+struct Sources {
+  std::string run_name;
+  std::string path;  // as the user gave it, for messages; empty if there is no file
+  std::string text;
+  std::filesystem::path working_directory;
+  // HOME, every OFFRAMP_*, and each variable that the text mentions after a '$'.
+  std::map<std::string, std::string> environment;
+  // Keys of [daemon] with their values as typed on a command line: {"arena", "4GiB"}.
+  std::map<std::string, std::string> flags;
+  // What this build can write, besides none.
+  std::set<Codec> codecs;
+};
+
+// Flag beats environment beats file beats default. Throws Error(Status::config) with a sentence
+// that names the file, line and key, or the flag or variable.
+Config load(const Sources& sources);
+
+}  // namespace offramp::config

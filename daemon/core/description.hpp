@@ -1,0 +1,59 @@
+// What users say about their data beyond its values: attributes, dimensions, meshes. The config
+// gives one Description, each rank builds another, and a step's file shows them merged.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "proto/types.hpp"
+
+namespace offramp::core {
+
+struct Attribute {
+  Type type = Type::text;
+  std::string bytes;  // the text, or the values in this machine's byte order
+
+  bool operator==(const Attribute&) const = default;
+};
+
+using Attributes = std::map<std::string, Attribute>;
+
+// Of a variable, a group or the file. What is empty was not said.
+struct Notes {
+  Attributes attributes;                // units are the attribute "units"
+  std::vector<std::string> dimensions;  // in C order
+  std::vector<std::string> components;  // along the last dimension
+  std::string mesh;
+  Centering centering = Centering::nodes;
+};
+
+// As offramp_mesh in offramp.h. Strings name variables.
+struct Mesh {
+  MeshKind kind = MeshKind::uniform;
+  std::vector<double> origin;   // x first; one for each dimension of a uniform mesh
+  std::vector<double> spacing;  // likewise
+  std::vector<std::string> coordinates;
+  std::string connectivity;
+  std::string cell_types;
+  std::string cell_sizes;
+  Cell cell = Cell::mixed;
+  bool local_nodes = false;
+  int base = 0;
+
+  // The variables that it is made of.
+  std::vector<std::string> parts() const;
+  // As proto::mesh_fault.
+  const char* fault() const;
+};
+
+struct Description {
+  std::map<std::string, Notes> objects;  // by path; "" is the file
+  std::map<std::string, Mesh> meshes;
+
+  // Adds all that other says, which wins where both speak.
+  void merge(const Description& other);
+};
+
+}  // namespace offramp::core

@@ -1,0 +1,45 @@
+// Versions and limits that the client and the daemon share. docs/limits.md lists them for users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace offramp::proto {
+
+// The client protocol: client.fbs and control_page.hpp. New fields and messages may be added
+// under one version; anything else needs a new one.
+inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr int file_format_version = 1;
+inline constexpr int manifest_format_version = 1;
+
+inline constexpr int max_dims = 32;
+inline constexpr std::size_t max_name_bytes = 1024;      // a variable's whole path
+inline constexpr std::size_t max_file_stem_bytes = 200;  // a run's or an output's name
+inline constexpr std::size_t max_expression_bytes = 1024;
+inline constexpr std::size_t max_attribute_bytes = 60'000;
+inline constexpr std::size_t max_text_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t max_config_bytes = std::size_t{4} << 20;
+inline constexpr std::size_t max_description_bytes = std::size_t{32} << 20;  // of one rank
+inline constexpr std::uint32_t max_variables = 100'000;
+inline constexpr std::uint32_t max_parameters = 10'000;
+inline constexpr std::uint32_t max_outputs = 64;  // a set of outputs is one 64-bit mask
+inline constexpr std::size_t max_pattern_bytes = 60'000;       // all patterns of one output
+inline constexpr std::uint32_t max_blocks_per_step = 1 << 20;  // of one rank
+inline constexpr std::uint32_t max_ranks = 1 << 24;
+inline constexpr std::int64_t max_array_bytes = std::int64_t{1} << 62;
+inline constexpr std::uint64_t min_arena_bytes = std::uint64_t{64} << 10;
+
+// Below the default socket buffer, which caps a packet.
+inline constexpr std::size_t max_message_bytes = std::size_t{96} << 10;
+inline constexpr std::uint32_t max_segments = 4096;  // of one rank
+
+// O_DIRECT wants addresses, offsets and lengths in multiples of this.
+inline constexpr std::uint64_t page_bytes = 4096;
+// Blocks from this size on start on a page, so that they can go to the disk without a copy.
+inline constexpr std::uint64_t direct_block_bytes = std::uint64_t{32} << 10;
+
+constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+}  // namespace offramp::proto

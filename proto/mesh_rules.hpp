@@ -1,0 +1,54 @@
+// What each kind of mesh needs. Code and config are held to the same rules. Needs no C++ runtime.
+#pragma once
+
+#include <cstddef>
+
+#include "proto/types.hpp"
+
+namespace offramp::proto {
+
+// A mesh without its names and positions, and with its enumerations not yet trusted.
+struct MeshOutline {
+  int kind = 0;
+  int uniform_ndims = 0;
+  bool has_finite_positive_spacing = true;  // and a finite origin
+  std::size_t coordinate_count = 0;
+  bool has_connectivity = false;
+  bool has_cell_types = false;
+  bool has_cell_sizes = false;
+  int cell = 0;
+  int base = 0;
+};
+
+// The nodes of a cell; 0 for a polygon, which has any number; -1 if there is no such type.
+constexpr int nodes_of_cell(std::int64_t cell) {
+  constexpr std::array<int, 15> nodes{-1, 1, -1, 2, -1, 3, -1, 0, -1, 4, 4, -1, 8, 6, 5};
+  return cell < 0 || cell >= 15 ? -1 : nodes[static_cast<std::size_t>(cell)];
+}
+
+// nullptr, or the fault as the end of a sentence that starts with the mesh's name.
+constexpr const char* mesh_fault(const MeshOutline& mesh) {
+  if (mesh.kind < static_cast<int>(MeshKind::uniform) ||
+      mesh.kind > static_cast<int>(MeshKind::curve)) {
+    return "has no known kind";
+  }
+  const auto kind = static_cast<MeshKind>(mesh.kind);
+  if (kind == MeshKind::uniform) {
+    if (mesh.uniform_ndims < 1 || mesh.uniform_ndims > 3) return "needs 1 to 3 dimensions";
+    if (!mesh.has_finite_positive_spacing) return "needs a finite origin and a spacing above 0";
+    if (mesh.coordinate_count > 0) return "is uniform, and so has no coordinates";
+  } else if (mesh.coordinate_count < 1 || mesh.coordinate_count > 3) {
+    return "needs 1 to 3 variables as its coordinates";
+  }
+  if (kind != MeshKind::unstructured) {
+    const bool has_cells = mesh.has_connectivity || mesh.has_cell_types || mesh.has_cell_sizes;
+    return has_cells ? "is not unstructured, and so has no connectivity or cell types" : nullptr;
+  }
+  if (!mesh.has_connectivity) return "needs a connectivity";
+  if ((mesh.cell == 0) != mesh.has_cell_types) return "needs either cell or cell_types";
+  if (mesh.cell != 0 && nodes_of_cell(mesh.cell) < 0) return "has no known cell type";
+  if (nodes_of_cell(mesh.cell) == 0 && !mesh.has_cell_sizes) return "needs cell_sizes for polygons";
+  return mesh.base == 0 || mesh.base == 1 ? nullptr : "needs a base of 0 or 1";
+}
+
+}  // namespace offramp::proto

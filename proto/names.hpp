@@ -1,0 +1,35 @@
+// What a name may be, and which names a pattern selects. The client, the config and the daemon
+// all judge by these. Each check returns nullptr, or the fault as the end of a sentence that
+// starts with the name. Needs no C++ runtime.
+#pragma once
+
+#include <string_view>
+
+namespace offramp::proto {
+
+bool is_utf8(std::string_view text);
+
+// A variable or a group: parts between '/', with no '/' at either end.
+const char* path_fault(std::string_view path);
+
+// A dimension, a mesh or a component: a path of one part, with no comma.
+const char* label_fault(std::string_view label);
+
+// An attribute of the file (on_root), or of a group or variable.
+const char* attribute_fault(std::string_view name, bool on_root);
+
+// A run or an output, whose name begins the names of files.
+const char* file_stem_fault(std::string_view name);
+
+// A parameter: an identifier that expressions do not already use.
+const char* parameter_fault(std::string_view name);
+
+// Whether an output's patterns, one to a line, select a variable. '*' stands for any text and '?'
+// for one byte. A pattern that matches a group selects all that is in it. One that starts with
+// '!' leaves out what it matches. The last pattern that matches decides.
+bool selects(std::string_view patterns, std::string_view path);
+
+// Takes the text up to the next separator off the front of list, without blanks around it.
+std::string_view take_item(std::string_view& list, char separator = ',');
+
+}  // namespace offramp::proto

@@ -1,0 +1,53 @@
+"""What every system test shares: the build under test, and a sandbox with daemons of its own."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.sandbox import Sandbox
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", default=str(ROOT / "build/release"), help="the build tree to test")
+    parser.addoption("--long", action="store_true", help="run only the tests marked long")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes many minutes or gigabytes; run with --long")
+    config.addinivalue_line("markers", "release_only: has no meaning in a build with sanitizers")
+
+
+def pytest_collection_modifyitems(config, items):
+    cache = (Path(config.getoption("--build")) / "CMakeCache.txt").read_text()
+    sanitized = "OFFRAMP_SANITIZE:STRING=\n" not in cache
+
+    def belongs(item):
+        if sanitized and item.get_closest_marker("release_only"):
+            return False
+        return bool(item.get_closest_marker("long")) == config.getoption("--long")
+
+    config.hook.pytest_deselected(items=[item for item in items if not belongs(item)])
+    items[:] = filter(belongs, items)
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig):
+    """The build tree. Programs are in its bin/."""
+    return Path(pytestconfig.getoption("--build")).resolve()
+
+
+@pytest.fixture
+def sandbox(build, tmp_path):
+    """Fails the test if a daemon outlives it or a sanitizer reports anything."""
+    runtime = Path(tempfile.mkdtemp(prefix="offramp-test-"))
+    box = Sandbox(build, tmp_path, runtime, os.environ)
+    try:
+        yield box
+        box.finish()
+    finally:
+        print(box.log())
+        shutil.rmtree(runtime, ignore_errors=True)

@@ -1,0 +1,104 @@
+"""A working directory and a runtime folder, so that a test sees only the daemons it started."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+TIMEOUT_S = 120
+
+
+def wait_until(condition, what, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
+        time.sleep(0.005)
+    return result
+
+
+def mpirun(ranks, mpi="openmpi", bind="none"):
+    """The start of a command line that runs a program on this many ranks."""
+    if mpi == "mpich":
+        return ["mpirun.mpich", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", str(ranks)]
+    return ["mpirun.openmpi", "--oversubscribe", "--bind-to", bind, "-n", str(ranks)]
+
+
+class Sandbox:
+    def __init__(self, build, directory, runtime, environment):
+        self.bin = build / "bin"
+        self.dir = directory
+        self.runtime = runtime
+        self.reports = directory / "sanitizer"
+        self.env = {k: v for k, v in environment.items() if not k.startswith("OFFRAMP_")} | {
+            "OFFRAMP_RUNTIME_DIR": str(runtime),
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            # Shared memory and loopback only, and no time spent looking for other networks.
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "self,vader",
+            "OMPI_MCA_oob_tcp_if_include": "lo",
+            "OMPI_MCA_mpi_yield_when_idle": "1",
+            "OMPI_MCA_odls_base_sigkill_timeout": "0",
+            "UCX_TLS": "self,sm",
+            "ASAN_OPTIONS": f"log_path={self.reports}:allocator_may_return_null=1",
+            "UBSAN_OPTIONS": f"log_path={self.reports}:print_stacktrace=1",
+            "TSAN_OPTIONS": f"log_path={self.reports}",
+        }
+
+    def run(self, *command, check=True, env=None, timeout_s=TIMEOUT_S):
+        """Runs a command in the sandbox's directory, with its output captured as text."""
+        result = subprocess.run(
+            [str(word) for word in command],
+            cwd=self.dir,
+            env=self.env | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout_s,
+            check=False,
+        )
+        assert not check or result.returncode == 0, result.stdout + result.stderr
+        return result
+
+    def mpirun(self, ranks, *command, mpi="openmpi", **options):
+        return self.run(*mpirun(ranks, mpi), *command, **options)
+
+    def offramp(self, *arguments, **options):
+        return self.run(self.bin / "offramp", *arguments, **options)
+
+    def config(self, text, name="offramp.toml"):
+        (self.dir / name).write_text(text)
+        return name
+
+    def manifest(self, directory, output):
+        path = self.dir / directory / f"{output}.manifest.jsonl"
+        return [json.loads(line) for line in path.read_text().splitlines()]
+
+    def log(self):
+        return "".join(path.read_text(errors="replace") for path in self.runtime.glob("*.log"))
+
+    def daemons(self):
+        """The ids of the live daemons that were started with this sandbox's runtime folder."""
+        mark = f"OFFRAMP_RUNTIME_DIR={self.env['OFFRAMP_RUNTIME_DIR']}".encode()
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                is_daemon = (process / "comm").read_text() == "offrampd\n"
+                if is_daemon and mark in (process / "environ").read_bytes().split(b"\0"):
+                    found.append(int(process.name))
+        return found
+
+    def wait_for_daemons_to_leave(self):
+        wait_until(lambda: not self.daemons(), "the daemons to leave")
+
+    def finish(self):
+        try:
+            self.wait_for_daemons_to_leave()
+        finally:
+            for pid in self.daemons():
+                os.kill(pid, signal.SIGKILL)
+        reports = [path.read_text() for path in self.dir.glob(f"{self.reports.name}.*")]
+        assert not reports, "\n".join(reports)

@@ -1,0 +1,5 @@
+add_subdirectory(cli)
+
+if(OFFRAMP_EXAMPLES)
+  add_subdirectory(bench)
+endif()
