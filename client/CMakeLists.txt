@@ -1,2 +1,50 @@
+# Apart from the library so that unit tests can reach it.
+offramp_module(copy SOURCES src/copy.cpp USES offramp_proto)
+
+add_library(offramp SHARED
+  src/channel.cpp src/define.cpp src/describe.cpp src/error.cpp src/handover.cpp src/launch.cpp
+  src/loans.cpp src/open.cpp src/parameters.cpp src/restart.cpp src/space.cpp src/steps.cpp
+  src/variable.cpp)
+add_library(offramp::offramp ALIAS offramp)
+target_link_libraries(offramp PRIVATE offramp_copy offramp_wire Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(offramp PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
+target_compile_definitions(offramp PRIVATE
+  OFFRAMP_VERSION="${PROJECT_VERSION}" OFFRAMP_BIN_FROM_LIB="${bin_from_lib}")
+
+# The library needs libc alone: it is written so that the linker finds no use for the C++ runtime.
+foreach(target offramp offramp_copy)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(${target} PRIVATE
+    -fno-exceptions -fno-rtti -fno-semantic-interposition -U_GLIBCXX_ASSERTIONS)
+endforeach()
+if(NOT OFFRAMP_SANITIZE)
+  target_sources(offramp PRIVATE src/runtime.cpp)
+  target_link_options(offramp PRIVATE LINKER:-z,defs)
+endif()
+# -z now: symbols are bound at load, not in the first step.
+target_link_options(offramp PRIVATE LINKER:--as-needed LINKER:-z,now
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/offramp.map)
+set_target_properties(offramp PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/offramp.map)
+
+install(TARGETS offramp EXPORT offramp-targets)
+install(FILES include/offramp.h include/offramp_mpi.h TYPE INCLUDE)
+
 add_subdirectory(cpp)
 add_subdirectory(fortran)
+
+install(EXPORT offramp-targets NAMESPACE offramp:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/offramp)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(offramp-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES offramp-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/offramp-config-version.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/offramp)
+
+# Paths in offramp.pc start from the file itself, so that the prefix can be moved.
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(offramp.pc.in offramp.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/offramp.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,4 +1,19 @@
+# Only FlatBuffers' headers are used. Its CMake package changes its name between releases.
+find_program(FLATC flatc REQUIRED)
+find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/proto/client_generated.h
+  COMMAND ${FLATC} --cpp --scoped-enums -o ${generated}/proto ${CMAKE_CURRENT_SOURCE_DIR}/client.fbs
+  DEPENDS client.fbs)
+
 # Linked into the client, so built to need no C++ runtime.
 offramp_module(proto SOURCES expression.cpp names.cpp)
-set_target_properties(offramp_proto PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_options(offramp_proto PRIVATE -fno-exceptions -fno-rtti)
+offramp_module(wire SOURCES socket.cpp ${generated}/proto/client_generated.h USES offramp_proto)
+target_include_directories(offramp_wire SYSTEM PUBLIC ${generated} ${FLATBUFFERS_INCLUDE_DIR})
+foreach(target offramp_proto offramp_wire)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                                             CXX_VISIBILITY_PRESET hidden)
+  target_compile_options(${target} PRIVATE -fno-exceptions -fno-rtti)
+endforeach()

@@ -22,8 +22,8 @@ inline constexpr std::size_t max_config_bytes = std::size_t{4} << 20;
 inline constexpr std::size_t max_description_bytes = std::size_t{32} << 20;  // of one rank
 inline constexpr std::uint32_t max_variables = 100'000;
 inline constexpr std::uint32_t max_parameters = 10'000;
-inline constexpr std::uint32_t max_outputs = 64;  // a set of outputs is one 64-bit mask
-inline constexpr std::size_t max_pattern_bytes = 60'000;       // all patterns of one output
+inline constexpr std::uint32_t max_outputs = 64;          // a set of outputs is one 64-bit mask
+inline constexpr std::size_t max_pattern_bytes = 60'000;  // all patterns of one output
 inline constexpr std::uint32_t max_blocks_per_step = 1 << 20;  // of one rank
 inline constexpr std::uint32_t max_ranks = 1 << 24;
 inline constexpr std::int64_t max_array_bytes = std::int64_t{1} << 62;
@@ -31,7 +31,8 @@ inline constexpr std::uint64_t min_arena_bytes = std::uint64_t{64} << 10;
 
 // Below the default socket buffer, which caps a packet.
 inline constexpr std::size_t max_message_bytes = std::size_t{96} << 10;
-inline constexpr std::uint32_t max_segments = 4096;  // of one rank
+inline constexpr std::int64_t max_read_bytes = std::int64_t{8} << 20;  // of one Read
+inline constexpr std::uint32_t max_segments = 4096;                    // of one rank
 
 // O_DIRECT wants addresses, offsets and lengths in multiples of this.
 inline constexpr std::uint64_t page_bytes = 4096;

@@ -3,6 +3,7 @@
 // starts with the name. Needs no C++ runtime.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 namespace offramp::proto {
@@ -28,6 +29,13 @@ const char* parameter_fault(std::string_view name);
 // for one byte. A pattern that matches a group selects all that is in it. One that starts with
 // '!' leaves out what it matches. The last pattern that matches decides.
 bool selects(std::string_view patterns, std::string_view path);
+
+// FNV-1a: the same in every process.
+constexpr std::uint64_t hash_name(std::string_view name) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : name) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return hash;
+}
 
 // Takes the text up to the next separator off the front of list, without blanks around it.
 std::string_view take_item(std::string_view& list, char separator = ',');

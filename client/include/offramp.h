@@ -104,7 +104,8 @@ int offramp_close(offramp_run* run);
 enum {
   /* Written once, in or outside a step, and stored with that and every later step. */
   OFFRAMP_CONSTANT = 1,
-  /* No global shape: each block is a dataset of its own. shape and start are ignored. */
+  /* No global shape: each block is a dataset of its own. shape is this rank's block until
+   * set_block, and may be NULL; start is ignored. */
   OFFRAMP_PER_RANK = 2,
   /* The first dimension varies fastest, as in Fortran. Every list of dimensions that this
    * variable's calls take or give is in that order, OFFRAMP_JOINED comes last, and the file has

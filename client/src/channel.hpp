@@ -1,0 +1,126 @@
+// A rank's connection to its daemon. No wait is endless: the daemon sends a heartbeat while a
+// question is open, and one that stays silent counts as lost. Once lost, a channel stays so.
+//
+// check may be called from any thread; everything else from one at a time.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <ctime>
+#include <span>
+#include <string_view>
+
+#include "client/src/error.hpp"
+#include "client/src/owned.hpp"
+#include "offramp.h"
+#include "proto/limits.hpp"
+#include "proto/socket.hpp"
+
+namespace offramp::client {
+
+double now_s();
+
+inline std::string_view view(const flatbuffers::String* text) {
+  return {text->c_str(), text->size()};
+}
+
+class Channel {
+ public:
+  Channel() = default;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+
+  // Takes a connected socket and agrees on the protocol. May be tried again with another.
+  int greet(Descriptor socket);
+  void set_patience(double silence_s, std::string_view log_path);
+
+  // Whether the daemon still lives, at the cost of one system call a second.
+  int check() {
+    const std::time_t second = std::time(nullptr);
+    return second == alive_second_.load(std::memory_order_relaxed) ? OFFRAMP_OK : probe(second);
+  }
+
+  // Starts a message. The callers' own limits keep it within max_message_bytes.
+  flatbuffers::FlatBufferBuilder& compose() {
+    builder_.Clear();
+    return builder_;
+  }
+  flatbuffers::FlatBufferBuilder& builder() { return builder_; }
+  flatbuffers::Offset<flatbuffers::String> text(std::string_view text) {
+    return builder_.CreateString(text.data(), text.size());
+  }
+
+  template <typename Body>
+  int tell(flatbuffers::Offset<Body> body) {
+    return send(proto::finish_message(builder_, 0, body));
+  }
+
+  // Sends a question and waits as next_answer does.
+  template <typename Body>
+  int ask(flatbuffers::Offset<Body> body, double deadline_s = -1) {
+    if (++question_ == 0) ++question_;
+    OFFRAMP_TRY(send(proto::finish_message(builder_, question_, body)));
+    return next_answer(deadline_s);
+  }
+
+  // Waits for a message that answers the last question. If that is an Answer, its status and
+  // sentence are the result. OFFRAMP_TIMEOUT at deadline_s, if that is not negative.
+  int next_answer(double deadline_s = -1);
+
+  // Both hold until the next call that receives.
+  const wire::Message& answer() const { return *answer_; }
+  Descriptor take_descriptor() { return std::move(passed_); }
+
+  // The daemon's answer was not one that the question allows.
+  int unexpected() { return lose("it sent an answer that makes no sense"); }
+
+  // Takes in what the daemon has said unasked.
+  int receive_news();
+  // Returns the oldest lost step not yet returned, as an error.
+  int take_fault();
+  bool take_hold() { return std::exchange(hold_, false); }
+
+  // Whether the daemon closed the connection without a word, as it does when it is just leaving.
+  bool hung_up() const { return hung_up_; }
+
+ private:
+  // Lets the builder use a buffer of ours, so that it never allocates.
+  class Outbox : public flatbuffers::Allocator {
+   public:
+    std::uint8_t* allocate(std::size_t /*size*/) override { return bytes_.data(); }
+    void deallocate(std::uint8_t* /*bytes*/, std::size_t /*size*/) override {}
+
+   private:
+    alignas(8) std::array<std::uint8_t, proto::max_message_bytes> bytes_;
+  };
+
+  int probe(std::time_t second);
+  int send(std::span<const std::uint8_t> packet);
+  // OFFRAMP_OK with an answer, OFFRAMP_TIMEOUT if nothing more has come, or an error.
+  int receive();
+  bool wait(short events, double deadline_s);
+  int lose(const char* reason);
+  int report_loss() const;
+
+  std::atomic<std::time_t> alive_second_ = 0;
+  Descriptor socket_;
+  Descriptor passed_;
+  std::uint32_t question_ = 0;
+  const wire::Message* answer_ = nullptr;
+  double silence_s_ = 60;
+  double heard_s_ = 0;
+  bool hold_ = false;
+  bool hung_up_ = false;
+  std::atomic<bool> lost_ = false;
+  int fault_status_ = OFFRAMP_OK;
+  unsigned later_faults_ = 0;
+  Outbox outbox_;
+  flatbuffers::FlatBufferBuilder builder_{proto::max_message_bytes, &outbox_};
+  Text log_path_;
+  Sentence fault_;
+  Sentence loss_;
+  alignas(8) std::array<std::uint8_t, proto::max_message_bytes> inbox_;
+};
+
+}  // namespace offramp::client

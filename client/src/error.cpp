@@ -1,0 +1,96 @@
+#include "client/src/error.hpp"
+
+#include <pthread.h>
+
+#include <cinttypes>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "offramp.h"
+#include "proto/types.hpp"
+
+namespace offramp::client {
+namespace {
+
+// The numbers of offramp.h cross the socket as they are.
+static_assert(OFFRAMP_INT8 == static_cast<int>(Type::int8) &&
+              OFFRAMP_UINT8 == static_cast<int>(Type::uint8) &&
+              OFFRAMP_FLOAT32 == static_cast<int>(Type::float32) &&
+              OFFRAMP_TEXT == static_cast<int>(Type::text));
+static_assert(OFFRAMP_TIMEOUT == static_cast<int>(Status::timeout) &&
+              OFFRAMP_ERR_CONFIG == static_cast<int>(Status::config) &&
+              OFFRAMP_ERR_NOT_FOUND == static_cast<int>(Status::not_found) &&
+              OFFRAMP_ERR_DAEMON == static_cast<int>(Status::daemon) &&
+              OFFRAMP_ERR_STORAGE == static_cast<int>(Status::storage) &&
+              OFFRAMP_ERR_PARTIAL == static_cast<int>(Status::partial));
+static_assert(OFFRAMP_STEP_FAILED == static_cast<int>(StepState::failed) &&
+              OFFRAMP_MESH_CURVE == static_cast<int>(MeshKind::curve) &&
+              OFFRAMP_CELL_PYRAMID == static_cast<int>(Cell::pyramid) &&
+              OFFRAMP_CELLS == static_cast<int>(Centering::cells));
+static_assert(OFFRAMP_CONSTANT == flag_constant && OFFRAMP_PER_RANK == flag_per_rank &&
+              OFFRAMP_COLUMN_MAJOR == flag_column_major && OFFRAMP_JOINED == joined_extent &&
+              OFFRAMP_MAX_DIMS == proto::max_dims);
+
+// A key rather than thread_local, which would tie the library to the dynamic loader's.
+pthread_once_t key_once = PTHREAD_ONCE_INIT;
+pthread_key_t key;
+bool has_key = false;
+
+char* sentence_of_thread(bool create) {
+  pthread_once(&key_once, [] { has_key = pthread_key_create(&key, std::free) == 0; });
+  if (!has_key) return nullptr;
+  auto* sentence = static_cast<char*>(pthread_getspecific(key));
+  if (sentence == nullptr && create) {
+    sentence = static_cast<char*>(std::calloc(1, max_error_bytes));
+    pthread_setspecific(key, sentence);
+  }
+  return sentence;
+}
+
+}  // namespace
+
+int fail(int status, const char* format, ...) {
+  Sentence sentence;  // an argument may be the last error itself
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(sentence.data(), sentence.size(), format, arguments);
+  va_end(arguments);
+  if (char* kept = sentence_of_thread(true)) {
+    std::memcpy(kept, sentence.data(), std::strlen(sentence.data()) + 1);
+  }
+  return status;
+}
+
+int fail_null(const char* call, const char* argument) {
+  return fail(OFFRAMP_ERR_ARGUMENT, "%s: %s is NULL", call, argument);
+}
+
+int fail_memory() {
+  return fail(OFFRAMP_ERR_MEMORY, "this process is out of memory");
+}
+
+DimsText::DimsText(const std::int64_t* values, int ndims, bool reversed) {
+  static_assert(sizeof text_ > proto::max_dims * sizeof "-9223372036854775807, " + 2);
+  char* end = text_.data();
+  *end++ = '[';
+  for (int d = 0; d < ndims; ++d) {
+    const std::int64_t value = values[reversed ? ndims - 1 - d : d];
+    const char* comma = d > 0 ? ", " : "";
+    end += value == joined_extent ? std::sprintf(end, "%sjoined", comma)
+                                  : std::sprintf(end, "%s%" PRId64, comma, value);
+  }
+  *end = ']';
+}
+
+}  // namespace offramp::client
+
+const char* offramp_error(void) {
+  const char* sentence = offramp::client::sentence_of_thread(false);
+  return sentence != nullptr ? sentence : "no error";
+}
+
+const char* offramp_version(void) {
+  return OFFRAMP_VERSION;
+}

@@ -1,0 +1,35 @@
+// The calling thread's last error, and the pieces that its sentences are made of.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace offramp::client {
+
+inline constexpr std::size_t max_error_bytes = 4096;
+
+using Sentence = std::array<char, max_error_bytes>;
+
+// Sets what offramp_error returns, and returns status.
+[[gnu::cold, gnu::format(printf, 2, 3)]] int fail(int status, const char* format, ...);
+
+[[gnu::cold]] int fail_null(const char* call, const char* argument);
+[[gnu::cold]] int fail_memory();
+
+// "[4, 5]", in the order in which the caller gave them.
+class DimsText {
+ public:
+  DimsText(const std::int64_t* values, int ndims, bool reversed);
+  const char* c_str() const { return text_.data(); }
+
+ private:
+  std::array<char, 768> text_{};
+};
+
+}  // namespace offramp::client
+
+// Passes on a result that is an error.
+#define OFFRAMP_TRY(call)                                           \
+  do {                                                              \
+    if (const int failure_ = (call); failure_ < 0) return failure_; \
+  } while (false)

@@ -1,0 +1,290 @@
+#include "client/src/handover.hpp"
+
+#include <cinttypes>
+
+namespace offramp::client {
+namespace {
+
+// Blocks are announced once a step, and also whenever this much has gathered, so that a rank that
+// dies in mid-step leaves little untold. A send costs about 1% of copying this much.
+constexpr std::uint64_t announce_bytes = std::uint64_t{16} << 20;
+constexpr std::uint64_t min_segment_bytes = std::uint64_t{64} << 10;
+
+// Room for several blocks of this size once there are many, so that segments stay few.
+std::uint64_t wish_for(std::uint64_t need_bytes, std::uint64_t so_far_bytes) {
+  const std::uint64_t wish = std::max(need_bytes, so_far_bytes / 8 / need_bytes * need_bytes);
+  return std::max(wish, size_class(need_bytes) == 0 ? min_segment_bytes : 0);
+}
+
+void leave(Run& run, Cursor& cursor) {
+  if (cursor.segment != nullptr) run.space.leave(*cursor.segment, cursor.blocks);
+  cursor = {};
+}
+
+int announce(Run& run, Lane& lane, bool ends_step) {
+  finish_copies();
+  auto& builder = run.channel.compose();
+  const auto blocks = builder.CreateVectorOfStructs(lane.blocks.data(), lane.block_count);
+  const auto extents = builder.CreateVector(lane.extents.data(), lane.extent_count);
+  run.step_blocks += lane.block_count;
+  lane.block_count = lane.extent_count = lane.unannounced_bytes = 0;
+  return run.channel.tell(wire::CreateBlocks(builder, run.in_step ? run.step : -1, run.time, blocks,
+                                             extents, ends_step));
+}
+
+// The lane must not be full.
+void record(Lane& lane, const Variable& variable, Place place, wire::Form form,
+            const std::int64_t* extents, std::size_t extent_count) {
+  const std::uint16_t slot = place.segment != nullptr ? place.segment->slot : 0;
+  lane.blocks[lane.block_count++] = wire::Block(place.offset, variable.id, slot, form);
+  for (std::size_t i = 0; i < extent_count; ++i) lane.extents[lane.extent_count++] = extents[i];
+}
+
+void record_block(Lane& lane, Variable& variable, const Geometry& geometry, Place place,
+                  bool padded) {
+  auto form = wire::Form::NONE;
+  if (padded) form |= wire::Form::padded;
+  if (geometry.indexed) form |= wire::Form::indexed;
+  if (variable.is_constant() &&
+      std::exchange(variable.constant_epoch, variable.run->epoch) != variable.run->epoch) {
+    form |= wire::Form::replaces;
+  }
+  if (variable.type == Type::text) {
+    const auto length = static_cast<std::int64_t>(geometry.block_bytes);
+    record(lane, variable, place, form, &length, 1);
+  } else {
+    record(lane, variable, place, form, geometry.values,
+           geometry[padded ? list_count : ghosts_before] - geometry.values);
+  }
+  lane.unannounced_bytes += geometry.block_bytes;
+}
+
+Place bump(Cursor& cursor, std::uint64_t size_bytes) {
+  const Place place{cursor.segment, cursor.used_bytes};
+  cursor.used_bytes += footprint(size_bytes);
+  cursor.room_bytes -= footprint(size_bytes);
+  return place;
+}
+
+int fill(const Variable& variable, Lane& lane, Place place, const Runs& from,
+         std::uint64_t size_bytes) {
+  if (place.segment->memory != nullptr) {
+    copy_runs(variable.run->stream_runs, place.segment->memory.get() + place.offset, from,
+              size_bytes);
+  } else if (const int error =
+                 write_runs(place.segment->scratch.get(), place.offset, from, size_bytes)) {
+    return fail(OFFRAMP_ERR_STORAGE,
+                "variable '%s': its %" PRIu64
+                " bytes do not fit in the arena, and the scratch file cannot take them: %s. The "
+                "block is not stored; raise `arena`, or set `scratch` to a directory with room",
+                variable.name.c_str(), size_bytes, std::strerror(error));
+  }
+  ++lane.cursors[size_class(size_bytes)].blocks;
+  return OFFRAMP_OK;
+}
+
+Runs runs_of(const Variable& variable, const Geometry& geometry, const void* data) {
+  if (!geometry.padded) return {data, geometry.block_bytes};
+  return {data,
+          size_of(variable.type),
+          geometry.ndims,
+          geometry[count],
+          geometry[ghosts_before],
+          geometry[ghosts_after]};
+}
+
+// Copies what outlives the step into segments of its own, which no step's blocks then pin.
+template <typename Record>
+int keep(Variable& variable, const void* data, const Geometry& geometry, Record record_it) {
+  Run& run = *variable.run;
+  const Lock lock(run.mutex);
+  Lane& lane = run.kept_lane;
+  Place place;
+  int result = OFFRAMP_OK;
+  if (const std::uint64_t size_bytes = geometry.block_bytes; size_bytes > 0) {
+    OFFRAMP_TRY(locked::take_room(run, lane, wire::Purpose::write, 0, size_bytes, place));
+    result = fill(variable, lane, place, runs_of(variable, geometry, data), size_bytes);
+    finish_copies();
+    leave(run, lane.cursors[1]);
+  }
+  OFFRAMP_TRY(result);
+  record_it(lane, place);
+  return announce(run, lane, false);
+}
+
+int check_block_count(const Run& run, const Variable& variable) {
+  if (run.step_blocks < proto::max_blocks_per_step) return OFFRAMP_OK;
+  return fail(OFFRAMP_ERR_MEMORY, "variable '%s': a rank may write %u blocks in a step",
+              variable.name.c_str(), proto::max_blocks_per_step);
+}
+
+}  // namespace
+
+Lane* own_lane(Run& run) {
+  const pthread_t self = pthread_self();
+  if (!run.in_step || run.lane.owner.load(std::memory_order_relaxed) == self) return &run.lane;
+  Lane* const first = run.other_lanes.load(std::memory_order_acquire);
+  for (Lane* lane = first; lane != nullptr; lane = lane->next.get()) {
+    if (lane->owner.load(std::memory_order_relaxed) == self) return lane;
+  }
+  for (Lane* lane = first; lane != nullptr; lane = lane->next.get()) {
+    if (pthread_t none{}; lane->owner.compare_exchange_strong(none, self)) return lane;
+  }
+  Owned<Lane> lane = make<Lane>();
+  if (lane == nullptr) return nullptr;
+  lane->owner = self;
+  const Lock lock(run.mutex);
+  lane->next = std::move(run.other_lanes_owner);
+  run.other_lanes_owner = std::move(lane);
+  run.other_lanes.store(run.other_lanes_owner.get(), std::memory_order_release);
+  return run.other_lanes_owner.get();
+}
+
+int admit(const char* call, const Variable& variable, bool& wanted) {
+  const Run& run = *variable.run;
+  wanted = true;
+  if (variable.is_constant()) return OFFRAMP_OK;
+  if (!run.in_step) {
+    return fail(OFFRAMP_ERR_STATE,
+                "%s: variable '%s' is written outside a step: call offramp_begin_step first", call,
+                variable.name.c_str());
+  }
+  const OutputSet wanting = run.wanting(variable);
+  wanted = (wanting & ~run.skipped.load(std::memory_order_relaxed)) != 0;
+  return !wanted && wanting != 0 ? OFFRAMP_SKIPPED : OFFRAMP_OK;
+}
+
+int hand_over(Variable& variable, const Geometry& geometry, const void* data) {
+  Run& run = *variable.run;
+  if (variable.is_constant()) {
+    return keep(variable, data, geometry, [&](Lane& lane, Place place) {
+      record_block(lane, variable, geometry, place, false);
+    });
+  }
+  Lane* lane = own_lane(run);
+  if (lane == nullptr) return fail_memory();
+  if (lane->is_full()) {
+    const Lock lock(run.mutex);
+    OFFRAMP_TRY(check_block_count(run, variable));
+    OFFRAMP_TRY(announce(run, *lane, false));
+  }
+
+  Place place;
+  if (const std::uint64_t size_bytes = geometry.block_bytes; size_bytes > 0) {
+    if (Cursor& cursor = lane->cursors[size_class(size_bytes)];
+        footprint(size_bytes) <= cursor.room_bytes) {
+      place = bump(cursor, size_bytes);
+    } else {
+      const Lock lock(run.mutex);
+      const int result = locked::take_room(run, *lane, wire::Purpose::write, run.wanting(variable),
+                                           size_bytes, place);
+      if (result != OFFRAMP_OK) return result;
+    }
+    OFFRAMP_TRY(fill(variable, *lane, place, runs_of(variable, geometry, data), size_bytes));
+    // The thread that ends the step cannot order another's stores.
+    if (lane != &run.lane) finish_copies();
+  }
+  record_block(*lane, variable, geometry, place, false);
+  if (lane->unannounced_bytes < announce_bytes) return OFFRAMP_OK;
+  const Lock lock(run.mutex);
+  return announce(run, *lane, false);
+}
+
+int hand_over_index(Variable& variable, const std::int64_t* rows, std::int64_t row_count) {
+  // Blocks that used the old index must arrive before the new one.
+  if (variable.run->in_step && variable.index_version > 0) {
+    OFFRAMP_TRY(locked::announce_all(*variable.run, false));
+  }
+  const Geometry flat{.block_bytes = row_count * sizeof *rows};
+  return keep(variable, rows, flat, [&](Lane& lane, Place place) {
+    record(lane, variable, place, wire::Form::index, &row_count, 1);
+  });
+}
+
+void ready(Variable& variable) {
+  Run& run = *variable.run;
+  const std::uint64_t need_bytes = footprint(variable.geometry.memory_bytes);
+  if (run.in_step || variable.is_constant() || variable.outputs == 0 ||
+      need_bytes <= variable.readied_bytes) {
+    return;
+  }
+  run.declared_bytes += need_bytes - std::exchange(variable.readied_bytes, need_bytes);
+  if (run.step >= 0 && run.space.memory_bytes() >= run.declared_bytes) return;
+
+  // Packs the blocks as writing them will.
+  std::uint64_t& room_bytes = run.readied_room_bytes[size_class(need_bytes)];
+  if (need_bytes > room_bytes) {
+    // A failure here comes again, and is reported, when the block is written.
+    Grant grant;
+    run.space.ask(
+        run.channel,
+        {.need_bytes = need_bytes, .wish_bytes = wish_for(need_bytes, run.declared_bytes)}, grant);
+    if (grant.segment == nullptr) return;
+    room_bytes = grant.segment->capacity_bytes;
+    run.space.leave(*grant.segment, 0);
+  }
+  room_bytes -= need_bytes;
+}
+
+namespace locked {
+
+int take_room(Run& run, Lane& lane, wire::Purpose purpose, OutputSet outputs,
+              std::uint64_t size_bytes, Place& place) {
+  Cursor& cursor = lane.cursors[size_class(size_bytes)];
+  const std::uint64_t need_bytes = footprint(size_bytes);
+  if (need_bytes > cursor.room_bytes ||
+      (purpose != wire::Purpose::write && cursor.segment->memory == nullptr)) {
+    leave(run, cursor);
+    const bool is_kept = &lane == &run.kept_lane;
+    Grant grant{is_kept ? nullptr : run.space.claim(need_bytes)};
+    if (grant.segment == nullptr) {
+      if (lane.block_count > 0) OFFRAMP_TRY(announce(run, lane, false));
+      // Blocks that outgrow their segments, as particles do, tend to go on growing.
+      const std::uint64_t headroom_bytes = run.epoch > 1 && !is_kept ? need_bytes / 16 : 0;
+      const std::uint64_t wish_bytes = wish_for(need_bytes, is_kept ? 0 : run.step_bytes);
+      OFFRAMP_TRY(run.space.ask(run.channel,
+                                {purpose, need_bytes, wish_bytes + headroom_bytes,
+                                 run.in_step ? run.step : -1, run.time, outputs},
+                                grant));
+    }
+    run.skipped.fetch_or(grant.skipped, std::memory_order_relaxed);
+    if (grant.segment == nullptr) {
+      if (purpose != wire::Purpose::write) return OFFRAMP_OK;
+      return grant.skipped != 0 ? OFFRAMP_SKIPPED : run.channel.unexpected();
+    }
+    cursor = {grant.segment, 0, grant.segment->capacity_bytes, 0};
+    run.step_bytes += grant.segment->capacity_bytes;
+  }
+  place = bump(cursor, size_bytes);
+  return OFFRAMP_OK;
+}
+
+int hand_over_in_place(Variable& variable, Lane& lane, const Geometry& geometry, Place place) {
+  Run& run = *variable.run;
+  if (lane.is_full()) {
+    OFFRAMP_TRY(check_block_count(run, variable));
+    OFFRAMP_TRY(announce(run, lane, false));
+  }
+  ++place.segment->blocks;
+  record_block(lane, variable, geometry, place, geometry.padded);
+  return variable.is_constant() ? announce(run, lane, false) : OFFRAMP_OK;
+}
+
+int announce_all(Run& run, bool ends_step) {
+  for (Lane* lane = run.other_lanes; lane != nullptr; lane = lane->next.get()) {
+    if (lane->block_count > 0) OFFRAMP_TRY(announce(run, *lane, false));
+  }
+  return announce(run, run.lane, ends_step);
+}
+
+void leave_lanes(Run& run) {
+  const auto leave_lane = [&](Lane& lane) {
+    for (Cursor& cursor : lane.cursors) leave(run, cursor);
+    lane.owner.store({}, std::memory_order_relaxed);
+  };
+  leave_lane(run.lane);
+  for (Lane* lane = run.other_lanes; lane != nullptr; lane = lane->next.get()) leave_lane(*lane);
+}
+
+}  // namespace locked
+}  // namespace offramp::client

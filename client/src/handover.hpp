@@ -1,0 +1,49 @@
+// Hands blocks to the daemon: finds them a place, copies them there, and announces them.
+#pragma once
+
+#include "client/src/run.hpp"
+
+namespace offramp::client {
+
+// Where a block lies. segment is nullptr if it is empty.
+struct Place {
+  Segment* segment = nullptr;
+  std::uint64_t offset = 0;
+};
+
+// The calling thread's lane in this step. nullptr if memory is lacking.
+Lane* own_lane(Run& run);
+
+// Whether a block of variable is to be stored now: an error outside a step, OFFRAMP_SKIPPED, or
+// OFFRAMP_OK with wanted set.
+int admit(const char* call, const Variable& variable, bool& wanted);
+
+// Copies a block, which admit wants, from the caller's array and records it. Takes the mutex
+// only if it must.
+int hand_over(Variable& variable, const Geometry& geometry, const void* data);
+
+// The same for a variable's new index.
+int hand_over_index(Variable& variable, const std::int64_t* rows, std::int64_t row_count);
+
+// Gives a block the memory that it will need, outside the time that a step is measured by.
+void ready(Variable& variable);
+
+// The caller of these holds the mutex, or has the run to itself.
+namespace locked {
+
+// Takes room for size_bytes from the lane. place.segment stays nullptr if the purpose allows that
+// there is none, or with OFFRAMP_SKIPPED.
+int take_room(Run& run, Lane& lane, wire::Purpose purpose, OutputSet outputs,
+              std::uint64_t size_bytes, Place& place);
+
+// Records a block that already lies in a segment, with its ghosts.
+int hand_over_in_place(Variable& variable, Lane& lane, const Geometry& geometry, Place place);
+
+// Tells the daemon what every lane has recorded.
+int announce_all(Run& run, bool ends_step);
+
+// Gives up the lanes' segments and owners, as a step ends.
+void leave_lanes(Run& run);
+
+}  // namespace locked
+}  // namespace offramp::client

@@ -1,0 +1,55 @@
+// Where one thread puts its blocks during a step, and what it has yet to tell the daemon. Because
+// a lane is one thread's alone, a write that fits needs no lock, no atomic and no system call.
+#pragma once
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "client/src/copy.hpp"
+#include "client/src/space.hpp"
+
+namespace offramp::client {
+
+// Fills one segment from the front.
+struct Cursor {
+  Segment* segment = nullptr;
+  std::uint64_t used_bytes = 0;
+  std::uint64_t room_bytes = 0;
+  std::uint64_t blocks = 0;
+};
+
+// Small and large blocks fill different segments, so that neither breaks up the other's.
+constexpr std::size_t size_class(std::uint64_t size_bytes) {
+  return size_bytes >= proto::direct_block_bytes ? 1 : 0;
+}
+
+// What a block takes of a segment.
+constexpr std::uint64_t footprint(std::uint64_t size_bytes) {
+  return proto::round_up(size_bytes, size_class(size_bytes) == 1 ? proto::page_bytes : line_bytes);
+}
+
+struct Lane {
+  static constexpr std::size_t max_blocks = 1024;
+  static constexpr std::size_t max_extents = 8192;
+  static constexpr std::size_t max_extents_of_block = std::size_t{5} * proto::max_dims;
+
+  bool is_full() const {
+    return block_count == max_blocks || extent_count + max_extents_of_block > max_extents;
+  }
+
+  std::atomic<pthread_t> owner{};  // none between steps
+  Owned<Lane> next;                // fixed once the lane can be seen
+  std::array<Cursor, 2> cursors;   // by size_class
+  std::uint64_t unannounced_bytes = 0;
+  std::size_t block_count = 0;
+  std::size_t extent_count = 0;
+  std::array<wire::Block, max_blocks> blocks;
+  std::array<std::int64_t, max_extents> extents;
+};
+
+static_assert(sizeof(Lane) + 256 < proto::max_message_bytes);
+
+}  // namespace offramp::client

@@ -1,0 +1,257 @@
+// Opening and closing a run.
+//
+// Rank 0 reads the config, reaches the daemon and opens the run there; then every rank joins it.
+// Whatever goes wrong on one rank, all go through the same collectives and return the same error.
+#include <fcntl.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "client/src/handover.hpp"
+#include "client/src/launch.hpp"
+
+using namespace offramp;
+using namespace offramp::client;
+
+namespace {
+
+// What rank 0 tells the others.
+struct Invitation {
+  std::uint64_t run = 0;
+  proto::Address address{};
+};
+
+// Gives every rank the result, and the sentence, of the lowest rank that failed.
+int agree(const offramp_comm& comm, int result) {
+  if (comm.size == 1) return result;
+  std::int64_t culprit = result < 0 ? comm.rank : comm.size;
+  struct {
+    int status;
+    Sentence sentence;
+  } verdict{result, {}};
+  std::snprintf(verdict.sentence.data(), verdict.sentence.size(), "%s", offramp_error());
+  if (comm.minimum(comm.context, &culprit, 1) != 0 ||
+      (culprit < comm.size &&
+       comm.broadcast(comm.context, &verdict, sizeof verdict, static_cast<int>(culprit)) != 0)) {
+    return fail(OFFRAMP_ERR_COMM, "offramp_open: a collective on the communicator failed");
+  }
+  if (culprit == comm.size) return OFFRAMP_OK;
+  if (culprit == 0) return fail(verdict.status, "%s", verdict.sentence.data());
+  return fail(verdict.status, "rank %d: %s", static_cast<int>(culprit), verdict.sentence.data());
+}
+
+int read_config(const char* path, char* text, std::size_t& size) {
+  const Descriptor file(open(path, O_RDONLY | O_CLOEXEC));
+  ssize_t got = file.get();
+  while (file.get() >= 0 && size <= proto::max_config_bytes) {
+    got = read(file.get(), text + size, proto::max_config_bytes + 1 - size);
+    if (got == 0) return OFFRAMP_OK;
+    if (got < 0 && errno != EINTR) break;
+    if (got > 0) size += static_cast<std::size_t>(got);
+  }
+  return fail(OFFRAMP_ERR_CONFIG, "cannot read the config %s: %s", path,
+              got < 0 ? std::strerror(errno) : "it is larger than 4 MiB");
+}
+
+// Whether the daemon needs a variable of this environment to understand the config. Zero bytes
+// are passed over, so that a mention is found in UTF-16 too.
+bool is_needed(std::string_view entry, std::string_view config) {
+  const std::string_view name(entry.data(), std::min(entry.find('='), entry.size()));
+  if (name == "HOME" || name.starts_with("OFFRAMP_")) return true;
+  for (auto at = config.find('$'); at != std::string_view::npos; at = config.find('$', at + 1)) {
+    std::size_t matched = 0;
+    for (std::size_t i = at + 1; i < config.size() && matched < name.size(); ++i) {
+      if (config[i] == '\0' || (matched == 0 && config[i] == '{')) continue;
+      if (config[i] != name[matched]) break;
+      ++matched;
+    }
+    if (matched == name.size()) return true;
+  }
+  return false;
+}
+
+int start_run(Run& run, const char* name, const char* config_path, Invitation& invitation) {
+  if (name == nullptr) return fail_null("offramp_open", "name");
+  OFFRAMP_TRY(check_name("run name", name, proto::file_stem_fault(name)));
+  const Mapped<char> text = map<char>(-1, proto::max_config_bytes + 1);
+  if (text == nullptr) return fail_memory();
+  std::size_t size = 0;
+  if (config_path != nullptr) OFFRAMP_TRY(read_config(config_path, text.get(), size));
+  std::array<char, PATH_MAX> directory{};
+  if (getcwd(directory.data(), directory.size()) == nullptr) {
+    return fail(OFFRAMP_ERR_STORAGE, "cannot find the working directory: %s", std::strerror(errno));
+  }
+
+  Channel& channel = run.channel;
+  invitation.address = proto::local_address();
+  OFFRAMP_TRY(reach_daemon(channel, invitation.address, true));
+  constexpr std::size_t part_bytes = std::size_t{64} << 10;
+  for (std::size_t at = 0; at < size; at += part_bytes) {
+    auto& builder = channel.compose();
+    OFFRAMP_TRY(channel.tell(wire::CreateConfigPart(
+        builder, channel.text({text.get() + at, std::min(part_bytes, size - at)}))));
+  }
+
+  auto& builder = channel.compose();
+  std::array<flatbuffers::Offset<flatbuffers::String>, 256> environment;
+  std::size_t count = 0;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    if (!is_needed(*entry, {text.get(), size})) continue;
+    if (count == environment.size() || builder.GetSize() + std::strlen(*entry) > part_bytes) {
+      return fail(OFFRAMP_ERR_CONFIG,
+                  "the config uses more than 256 variables of the environment, "
+                  "or more than 64 KiB of it");
+    }
+    environment[count++] = channel.text(*entry);
+  }
+  OFFRAMP_TRY(channel.ask(wire::CreateOpen(builder, channel.text(name), run.size,
+                                           channel.text(config_path != nullptr ? config_path : ""),
+                                           channel.text(directory.data()),
+                                           builder.CreateVector(environment.data(), count))));
+  const auto* opened = channel.answer().body_as_Opened();
+  if (opened == nullptr) return channel.unexpected();
+  invitation.run = opened->run();
+  return OFFRAMP_OK;
+}
+
+bool learn(Run& run, const wire::Output& given) {
+  if (!given.skips()) run.blocking_outputs |= output_bit(run.output_count);
+  Output& output = run.outputs[run.output_count++];
+  output.every = std::max<std::int64_t>(given.every(), 1);
+  return output.name.assign(view(given.name())) && output.patterns.assign(view(given.patterns()));
+}
+
+bool learn(Run& run, const wire::Parameter& given) {
+  Parameter* parameter = run.parameters.find_or_add(view(given.name()));
+  if (parameter == nullptr) return false;
+  parameter->is_real = given.is_real();
+  parameter->integer = given.integer();
+  parameter->real = given.is_real() ? given.real() : static_cast<double>(given.integer());
+  return true;
+}
+
+bool learn(Run& run, const wire::Declared& given) {
+  Owned<Variable> variable = make_variable(run, view(given.name()), static_cast<Type>(given.type()),
+                                           given.ndims(), given.flags());
+  if (variable == nullptr) return false;
+  const std::array lists{given.shape(), given.start(), given.count(), given.ghosts_before(),
+                         given.ghosts_after()};
+  for (std::size_t list = 0; list < lists.size(); ++list) {
+    variable->formulas[list].reversed = variable->is_reversed();
+    if (!variable->formulas[list].text.assign(view(lists[list]))) return false;
+  }
+  variable->has_shape = given.shape()->size() > 0 || given.ndims() == 0;
+  variable->has_block = given.count()->size() > 0;
+  run.variables.insert(std::move(variable));
+  return true;
+}
+
+int join(Run& run, const Invitation& invitation) {
+  Channel& channel = run.channel;
+  if (run.rank != 0) {
+    const proto::Address own = proto::local_address();
+    if (own.node != invitation.address.node) {
+      return fail(OFFRAMP_ERR_CONFIG,
+                  "it is on node %s and rank 0 on %s, but this version of offramp writes from one "
+                  "node only",
+                  own.node.data(), invitation.address.node.data());
+    }
+    OFFRAMP_TRY(reach_daemon(channel, invitation.address, false));
+  }
+  OFFRAMP_TRY(channel.ask(wire::CreateJoin(channel.compose(), invitation.run, run.rank)));
+  while (channel.answer().body_type() != wire::Body::Joined) {
+    const wire::Message& message = channel.answer();
+    bool learnt = false;
+    if (message.body_as_Output() != nullptr && run.output_count < proto::max_outputs) {
+      learnt = learn(run, *message.body_as_Output());
+    } else if (const auto* parameter = message.body_as_Parameter()) {
+      learnt = learn(run, *parameter);
+    } else if (const auto* declared = message.body_as_Declared()) {
+      learnt = learn(run, *declared);
+    } else if (const auto* part = message.body_as_MeshPart()) {
+      learnt = add_mesh_part(run, view(part->name())) == OFFRAMP_OK;
+    } else {
+      return channel.unexpected();
+    }
+    if (!learnt) return fail_memory();
+    OFFRAMP_TRY(channel.next_answer());
+  }
+  const wire::Joined& joined = *channel.answer().body_as_Joined();
+  run.arena_bytes = joined.arena_bytes();
+  run.synchronous = joined.synchronous();
+  channel.set_patience(joined.close_timeout_s(), view(joined.log_path()));
+  return run.space.attach(channel.take_descriptor());
+}
+
+Owned<Run> make_run(const offramp_comm& comm) {
+  Owned<Run> run = make<Run>();
+  if (run == nullptr || (run->is_own_process = map<bool>(-1, 1)) == nullptr) return nullptr;
+  *run->is_own_process = true;
+  run->rank = comm.rank;
+  run->size = comm.size;
+  run->stream_runs = stream_choices()[0];
+  // Takes the page faults that the first step would.
+  run->lane.extents.fill(0);
+  return run;
+}
+
+}  // namespace
+
+int offramp::client::find_output(const Run& run, const char* name, std::uint32_t& output) {
+  for (output = 0; output < run.output_count; ++output) {
+    if (name != nullptr ? run.outputs[output].name.view() == name : run.output_count == 1) {
+      return OFFRAMP_OK;
+    }
+  }
+  if (name != nullptr) return fail(OFFRAMP_ERR_NOT_FOUND, "the run has no output '%s'", name);
+  return fail(OFFRAMP_ERR_ARGUMENT, "the run has %zu outputs: name one, such as '%s'",
+              run.output_count, run.outputs[0].name.c_str());
+}
+
+int offramp_open(offramp_run** run, const char* name, const char* config_path) {
+  const offramp_comm alone{sizeof alone, 0, 1};
+  return offramp_open_comm(run, name, config_path, &alone);
+}
+
+int offramp_open_comm(offramp_run** run, const char* name, const char* config_path,
+                      const offramp_comm* comm) {
+  constexpr const char* call = "offramp_open";
+  if (run != nullptr) *run = nullptr;
+  if (comm == nullptr) return fail_null(call, "comm");
+  OFFRAMP_TRY(check_struct_size("offramp_comm", comm->struct_size, sizeof *comm));
+  if (comm->rank < 0 || comm->rank >= comm->size ||
+      comm->size > static_cast<int>(proto::max_ranks) ||
+      (comm->size > 1 && (comm->broadcast == nullptr || comm->minimum == nullptr))) {
+    return fail(OFFRAMP_ERR_ARGUMENT,
+                "offramp_open: the communicator, with rank %d of %d, is null, lacks a callback, or "
+                "is used before MPI_Init",
+                comm->rank, comm->size);
+  }
+
+  Owned<Run> opening = make_run(*comm);
+  Invitation invitation;
+  int result = OFFRAMP_OK;
+  if (run == nullptr) {
+    result = fail_null(call, "run");
+  } else if (opening == nullptr) {
+    result = fail_memory();
+  } else if (comm->rank == 0) {
+    result = start_run(*opening, name, config_path, invitation);
+  }
+  OFFRAMP_TRY(agree(*comm, result));
+  if (comm->size > 1 && comm->broadcast(comm->context, &invitation, sizeof invitation, 0) != 0) {
+    return fail(OFFRAMP_ERR_COMM, "offramp_open: a collective on the communicator failed");
+  }
+  OFFRAMP_TRY(agree(*comm, join(*opening, invitation)));
+  *run = opening.release();
+  return OFFRAMP_OK;
+}
+
+int offramp_close(offramp_run* run) {
+  if (run == nullptr) return fail_null(__func__, "the run");
+  // A forked child must not free it: the addresses of its segments may be something else's by now.
+  if (!*run->is_own_process) return enter(run, __func__);
+  const Owned<Run> closing(run);
+  if (run->in_step) OFFRAMP_TRY(locked::announce_all(*run, false));
+  return run->channel.ask(wire::CreateClose(run->channel.compose()));
+}

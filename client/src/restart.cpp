@@ -1,0 +1,183 @@
+// The calls that read stored steps back. The daemon reads the file; a box comes over in slabs.
+#include <cinttypes>
+
+#include "client/src/run.hpp"
+
+using namespace offramp;
+using namespace offramp::client;
+
+namespace {
+
+using Dims = std::array<std::int64_t, proto::max_dims>;
+
+// A variable in a stored step.
+class Source {
+ public:
+  int find(const char* call, Run* run, const char* output, std::int64_t step, const char* name) {
+    OFFRAMP_TRY(enter(run, call));
+    if (name == nullptr) return fail_null(call, "name");
+    OFFRAMP_TRY(check_name("variable name", name, proto::path_fault(name)));
+    OFFRAMP_TRY(find_output(*run, output, output_));
+    channel_ = &run->channel;
+    step_ = step;
+    name_ = name;
+    auto& builder = channel_->compose();
+    OFFRAMP_TRY(channel_->ask(wire::CreateRead(builder, output_, step, channel_->text(name))));
+    const auto* stored = channel_->answer().body_as_Stored();
+    if (stored == nullptr || stored->shape()->size() > shape.size()) return channel_->unexpected();
+    type = static_cast<Type>(stored->type());
+    ndims = static_cast<int>(stored->shape()->size());
+    std::copy(stored->shape()->begin(), stored->shape()->end(), shape.begin());
+    return OFFRAMP_OK;
+  }
+
+  // Reads a box that lies within the shape, in slabs that are each contiguous in data.
+  int read(Type as, const Dims& box_start, const Dims& box_count, void* data) {
+    Dims slab = box_count;
+    auto slab_bytes = static_cast<std::int64_t>(size_of(as));
+    for (int d = ndims - 1; d >= 0; --d) {
+      if (box_count[d] == 0) return OFFRAMP_OK;
+      slab[d] = std::min(box_count[d], proto::max_read_bytes / slab_bytes);
+      slab_bytes = slab[d] < box_count[d] ? proto::max_read_bytes : slab_bytes * slab[d];
+    }
+    Dims at = box_start;
+    auto* to = static_cast<char*>(data);
+    for (int moved = 0; moved >= 0;) {
+      Dims part = slab;
+      for (int d = 0; d < ndims; ++d) {
+        part[d] = std::min(slab[d], box_start[d] + box_count[d] - at[d]);
+      }
+      OFFRAMP_TRY(read_slab(as, at, part, to));
+      for (moved = ndims - 1; moved >= 0; --moved) {
+        if ((at[moved] += slab[moved]) < box_start[moved] + box_count[moved]) break;
+        at[moved] = box_start[moved];
+      }
+    }
+    return OFFRAMP_OK;
+  }
+
+  Type type = Type::float64;
+  int ndims = 0;
+  Dims shape{};
+
+ private:
+  int read_slab(Type as, const Dims& at, const Dims& part, char*& to) {
+    auto& builder = channel_->compose();
+    const auto size = static_cast<std::size_t>(ndims);
+    OFFRAMP_TRY(channel_->ask(wire::CreateRead(
+        builder, output_, step_, channel_->text(name_), static_cast<std::uint8_t>(as),
+        builder.CreateVector(at.data(), size), builder.CreateVector(part.data(), size))));
+    const Descriptor slab = channel_->take_descriptor();
+    const std::int64_t size_bytes = array_bytes(as, {part.data(), size});
+    if (pread(slab.get(), to, size_bytes, 0) != size_bytes) {
+      return fail(OFFRAMP_ERR_MEMORY, "variable '%s': cannot take its values from the daemon: %s",
+                  name_, slab.get() < 0 ? "too many open files" : std::strerror(errno));
+    }
+    to += size_bytes;
+    return OFFRAMP_OK;
+  }
+
+  Channel* channel_ = nullptr;
+  std::uint32_t output_ = 0;
+  std::int64_t step_ = 0;
+  const char* name_ = nullptr;
+};
+
+int fail_type(const char* call, const char* name, Type stored, const char* wanted) {
+  return fail(OFFRAMP_ERR_ARGUMENT, "%s: variable '%s' is stored as %s, and cannot be read as %s",
+              call, name, name_of(stored), wanted);
+}
+
+}  // namespace
+
+int offramp_last_step(offramp_run* run, const char* output, int64_t* step, double* time) {
+  OFFRAMP_TRY(enter(run, __func__));
+  if (step == nullptr) return fail_null(__func__, "step");
+  std::uint32_t index = 0;
+  OFFRAMP_TRY(find_output(*run, output, index));
+  OFFRAMP_TRY(run->channel.ask(wire::CreateAskLastStep(run->channel.compose(), index)));
+  const auto* stored = run->channel.answer().body_as_Stored();
+  if (stored == nullptr) return run->channel.unexpected();
+  *step = stored->step();
+  if (time != nullptr) *time = stored->time();
+  return OFFRAMP_OK;
+}
+
+int offramp_inquire_stored(offramp_run* run, const char* output, int64_t step, const char* name,
+                           offramp_info* info) {
+  OFFRAMP_TRY(clear_info(__func__, info));
+  Source source;
+  OFFRAMP_TRY(source.find(__func__, run, output, step, name));
+  info->type = static_cast<offramp_type>(source.type);
+  std::copy_n(source.shape.begin(), source.ndims, info->count);
+  if (source.type != Type::text) {
+    info->ndims = source.ndims;
+    std::copy_n(source.shape.begin(), source.ndims, info->shape);
+  }
+  return OFFRAMP_OK;
+}
+
+int offramp_read(offramp_run* run, const char* output, int64_t step, const char* name,
+                 offramp_type type, int ndims, const int64_t* start, const int64_t* count,
+                 void* data) {
+  Source source;
+  OFFRAMP_TRY(source.find(__func__, run, output, step, name));
+  if (!is_type(raw(type))) return fail_type(__func__, name, source.type, "an unknown type");
+  if (type == OFFRAMP_TEXT || source.type == Type::text) {
+    return fail_type(__func__, name, source.type, "that type: text needs offramp_read_text");
+  }
+  const DimsText shape_text(source.shape.data(), source.ndims, false);
+  if (ndims != source.ndims || (start != nullptr && count == nullptr)) {
+    return fail(OFFRAMP_ERR_ARGUMENT,
+                "offramp_read: variable '%s' is stored with the shape %s, but the box has %d "
+                "dimensions%s",
+                name, shape_text.c_str(), ndims, ndims == source.ndims ? " and no count" : "");
+  }
+  Dims box_start{};
+  Dims box_count = source.shape;
+  if (start != nullptr) std::copy_n(start, ndims, box_start.begin());
+  if (count != nullptr) std::copy_n(count, ndims, box_count.begin());
+  const std::int64_t size_bytes =
+      array_bytes(static_cast<Type>(type), {box_count.data(), static_cast<std::size_t>(ndims)});
+  for (int d = 0; d < ndims && size_bytes != 0; ++d) {
+    if (size_bytes < 0 || box_start[d] < 0 || box_start[d] > source.shape[d] - box_count[d]) {
+      return fail(OFFRAMP_ERR_ARGUMENT,
+                  "offramp_read: variable '%s': the box with start %s and count %s lies outside "
+                  "the stored shape %s",
+                  name, DimsText(box_start.data(), ndims, false).c_str(),
+                  DimsText(box_count.data(), ndims, false).c_str(), shape_text.c_str());
+    }
+  }
+  if (data == nullptr && size_bytes > 0) return fail_null(__func__, "data");
+  return source.read(static_cast<Type>(type), box_start, box_count, data);
+}
+
+int offramp_read_text(offramp_run* run, const char* output, int64_t step, const char* name,
+                      char* text, size_t capacity) {
+  Source source;
+  OFFRAMP_TRY(source.find(__func__, run, output, step, name));
+  if (text == nullptr) return fail_null(__func__, "text");
+  if (source.type != Type::text) return fail_type(__func__, name, source.type, "text");
+  const auto length = static_cast<std::size_t>(source.shape[0]);
+  if (length >= capacity) {
+    return fail(OFFRAMP_ERR_ARGUMENT,
+                "offramp_read_text: variable '%s' needs %zu bytes, but the capacity is %zu", name,
+                length + 1, capacity);
+  }
+  text[length] = '\0';
+  return source.read(Type::text, {}, source.shape, text);
+}
+
+int offramp_resume(offramp_run* run, int64_t step) {
+  OFFRAMP_TRY(enter(run, __func__));
+  if (step < 0 || step == INT64_MAX) {
+    return fail(OFFRAMP_ERR_ARGUMENT, "offramp_resume: no step has the number %" PRId64, step);
+  }
+  if (run->step >= 0) {
+    return fail(OFFRAMP_ERR_STATE,
+                "offramp_resume: it must come before the first step, but step %" PRId64
+                " has begun",
+                run->step);
+  }
+  return run->channel.tell(wire::CreateResume(run->channel.compose(), step));
+}

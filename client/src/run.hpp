@@ -1,0 +1,146 @@
+// A run as one rank knows it.
+//
+// Calls that threads may make at once use their own lane, and take `mutex` for all else that
+// changes: the channel, the space, loans and constants. Other calls have the run to themselves.
+#pragma once
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+#include "client/src/channel.hpp"
+#include "client/src/copy.hpp"
+#include "client/src/lane.hpp"
+#include "client/src/owned.hpp"
+#include "client/src/space.hpp"
+#include "client/src/variable.hpp"
+
+namespace offramp::client {
+
+struct Output {
+  Text name;
+  Text patterns;
+  std::int64_t every = 1;
+};
+
+struct Parameter {
+  Text name;
+  Parameter* next = nullptr;
+  bool is_real = false;
+  std::int64_t integer = 0;
+  double real = 0;
+};
+
+struct Name {
+  Text name;
+  Name* next = nullptr;
+};
+
+}  // namespace offramp::client
+
+struct offramp_run {
+  // The outputs that would store a variable in the open step, skipped or not.
+  offramp::OutputSet wanting(const offramp_var& variable) const { return variable.outputs & due; }
+
+  offramp::client::Mapped<bool> is_own_process;  // reads false in a forked child
+  offramp::client::StreamRuns stream_runs = nullptr;
+  std::uint64_t parameter_version = 1;
+
+  bool in_step = false;
+  std::int64_t step = -1;  // the open one, or else the last
+  double time = 0;
+  offramp::OutputSet due = 0;
+  std::atomic<offramp::OutputSet> skipped = 0;
+  bool must_report = false;       // the step is due, or passes over one that was
+  std::uint64_t epoch = 1;        // counts the steps ended
+  std::uint64_t step_bytes = 0;   // of the segments taken in this step
+  std::uint64_t step_blocks = 0;  // announced in this step
+
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  offramp::client::Lane lane;       // of the thread that began the step
+  offramp::client::Lane kept_lane;  // for constants and indexes, which outlive steps
+  std::atomic<offramp::client::Lane*> other_lanes = nullptr;
+  offramp::client::Owned<offramp::client::Lane> other_lanes_owner;
+  offramp::client::Space space;
+  std::uint64_t lent_bytes = 0;
+  std::uint64_t declared_bytes = 0;
+  std::array<std::uint64_t, 2> readied_room_bytes{};  // by size_class
+
+  int rank = 0;
+  int size = 1;
+  std::uint64_t arena_bytes = 0;
+  bool synchronous = false;
+  std::size_t output_count = 0;
+  offramp::OutputSet blocking_outputs = 0;
+  std::array<offramp::client::Output, offramp::proto::max_outputs> outputs;
+  std::uint32_t defined_count = 0;
+  offramp::client::Table<offramp_var, 4096> variables;
+  offramp::client::Table<offramp::client::Parameter, 256> parameters;
+  offramp::client::Table<offramp::client::Name, 256> mesh_parts;
+  offramp::client::Table<offramp::client::Name, 1024> groups;
+  offramp::client::Channel channel;
+};
+
+namespace offramp::client {
+
+using Run = offramp_run;
+
+// How every call begins.
+inline int enter(Run* run, const char* call) {
+  if (run == nullptr) return fail_null(call, "the run");
+  if (!*run->is_own_process) {
+    return fail(OFFRAMP_ERR_STATE, "%s: the run belongs to the process that forked this one", call);
+  }
+  return run->channel.check();
+}
+
+inline int enter(Variable* variable, const char* call) {
+  return variable != nullptr ? enter(variable->run, call) : fail_null(call, "the variable");
+}
+
+// Refuses a NULL in a call on a variable.
+[[gnu::cold]] inline int fail_null(const char* call, const Variable& variable,
+                                   const char* argument) {
+  return fail(OFFRAMP_ERR_ARGUMENT, "%s: variable '%s': %s is NULL", call, variable.name.c_str(),
+              argument);
+}
+
+// Judges a name by one of the rules of proto/names.hpp.
+inline int check_name(const char* what, std::string_view name, const char* fault) {
+  if (fault == nullptr) return OFFRAMP_OK;
+  return fail(OFFRAMP_ERR_ARGUMENT, "the %s '%.*s' %s", what,
+              static_cast<int>(std::min<std::size_t>(name.size(), 200)), name.data(), fault);
+}
+
+// An enumeration as the caller passed it, which may be none of its values.
+template <typename Enum>
+int raw(const Enum& value) {
+  static_assert(sizeof value == sizeof(int));
+  int number = 0;
+  std::memcpy(&number, &value, sizeof number);
+  return number;
+}
+
+// A public struct starts with its size, so that later versions can add to its end.
+inline int check_struct_size(const char* type, std::size_t given, std::size_t known) {
+  if (given >= known) return OFFRAMP_OK;
+  return fail(OFFRAMP_ERR_ARGUMENT, "struct_size is %zu: set it to sizeof(%s)", given, type);
+}
+
+inline int clear_info(const char* call, offramp_info* info) {
+  if (info == nullptr) return fail_null(call, "info");
+  OFFRAMP_TRY(check_struct_size("offramp_info", info->struct_size, sizeof *info));
+  *info = {info->struct_size};
+  return OFFRAMP_OK;
+}
+
+// The output of this name, or the only one.
+int find_output(const Run& run, const char* name, std::uint32_t& output);
+
+// Notes that a mesh is made of this variable, so that every output wants it.
+int add_mesh_part(Run& run, std::string_view name);
+
+}  // namespace offramp::client

@@ -1,0 +1,138 @@
+#include "client/src/space.hpp"
+
+#include <cerrno>
+#include <cinttypes>
+#include <span>
+
+namespace offramp::client {
+namespace {
+
+using proto::Slot;
+
+void fault_in(std::byte* memory, std::size_t size_bytes) {
+#ifdef MADV_POPULATE_WRITE
+  if (madvise(memory, size_bytes, MADV_POPULATE_WRITE) == 0) return;
+#endif
+  for (std::size_t offset = 0; offset < size_bytes; offset += proto::page_bytes) {
+    *static_cast<volatile std::byte*>(memory + offset) = std::byte{0};
+  }
+}
+
+int fail_descriptors() {
+  return fail(OFFRAMP_ERR_MEMORY,
+              "cannot take shared memory from the daemon: this process has too many open files; "
+              "raise `ulimit -n`");
+}
+
+}  // namespace
+
+Space::~Space() {
+  std::destroy_n(segments_.get(), slots_used_);
+}
+
+int Space::attach(Descriptor control_page) {
+  if (control_page.get() < 0) return fail_descriptors();
+  control_ = map<proto::ControlPage>(control_page.get(), sizeof(proto::ControlPage));
+  segments_ = map<Segment>(-1, proto::max_segments * sizeof(Segment));
+  if (control_ == nullptr || segments_ == nullptr) return fail_memory();
+  control_->open_step = 0;  // also takes the page fault now, not in the first step
+  return OFFRAMP_OK;
+}
+
+Segment* Space::claim(std::uint64_t need_bytes) {
+  while (true) {
+    Segment* best = nullptr;
+    for (Segment& segment : std::span(segments_.get(), slots_used_)) {
+      if (segment.users == 0 && segment.capacity_bytes >= need_bytes &&
+          (best == nullptr || segment.capacity_bytes < best->capacity_bytes) &&
+          control_->slots[segment.slot].retired.load(std::memory_order_acquire) == segment.blocks) {
+        best = &segment;
+      }
+    }
+    if (best == nullptr) return nullptr;
+    std::uint64_t parked = Slot::parked(best->blocks);
+    if (control_->slots[best->slot].state.compare_exchange_strong(parked, Slot::busy)) {
+      best->users = 1;
+      return best;
+    }
+    forget(*best);  // the daemon has taken it back
+  }
+}
+
+int Space::ask(Channel& channel, const Request& request, Grant& grant) {
+  grant = {};
+  while (grant.segment == nullptr) {
+    // With every slot in use the daemon waits for one to come free, or takes one back.
+    Segment* segment = empty_slot();
+    const auto slot = static_cast<std::uint16_t>(segment != nullptr ? segment->slot : UINT16_MAX);
+    OFFRAMP_TRY(channel.ask(wire::CreateAsk(channel.compose(), request.purpose, slot,
+                                            request.need_bytes, request.wish_bytes, request.step,
+                                            request.time, request.outputs)));
+    const wire::Message& answer = channel.answer();
+    if (const auto* granted = answer.body_as_Granted(); granted != nullptr && segment != nullptr) {
+      OFFRAMP_TRY(adopt(*segment, *granted, channel.take_descriptor()));
+      grant.segment = segment;
+    } else if (answer.body_type() == wire::Body::LookAgain) {
+      grant.segment = claim(request.need_bytes);
+    } else if (const auto* skipped = answer.body_as_Skipped()) {
+      grant.skipped = skipped->outputs();
+      break;
+    } else if (answer.body_type() == wire::Body::NoRoom) {
+      break;
+    } else {
+      return channel.unexpected();
+    }
+  }
+  return OFFRAMP_OK;
+}
+
+void Space::leave(Segment& segment, std::uint64_t blocks) {
+  segment.blocks += blocks;
+  if (--segment.users > 0) return;
+  if (segment.memory == nullptr) forget(segment);  // a scratch file is not used twice
+  control_->slots[segment.slot].state.store(Slot::parked(segment.blocks),
+                                            std::memory_order_release);
+}
+
+Segment* Space::empty_slot() {
+  Segment* first = nullptr;
+  for (Segment& segment : std::span(segments_.get(), slots_used_)) {
+    if (control_->slots[segment.slot].state.load() != Slot::empty) continue;
+    forget(segment);
+    if (first == nullptr) first = &segment;
+  }
+  if (first == nullptr && slots_used_ < proto::max_segments) {
+    first = new (segments_.get() + slots_used_) Segment;
+    first->slot = static_cast<std::uint16_t>(slots_used_++);
+  }
+  return first;
+}
+
+void Space::forget(Segment& segment) {
+  if (segment.memory != nullptr) memory_bytes_ -= segment.capacity_bytes;
+  segment.memory = nullptr;
+  segment.scratch = {};
+  segment.capacity_bytes = 0;
+}
+
+int Space::adopt(Segment& segment, const wire::Granted& granted, Descriptor fd) {
+  segment.blocks = 0;
+  segment.users = 1;
+  int result = OFFRAMP_OK;
+  if (fd.get() < 0) {
+    result = fail_descriptors();
+  } else if (granted.scratch()) {
+    segment.scratch = std::move(fd);
+  } else if ((segment.memory = map<std::byte>(fd.get(), granted.capacity_bytes())) != nullptr) {
+    memory_bytes_ += granted.capacity_bytes();
+    fault_in(segment.memory.get(), granted.capacity_bytes());
+  } else {
+    result = fail(OFFRAMP_ERR_MEMORY, "cannot map %" PRIu64 " bytes of the arena: %s",
+                  granted.capacity_bytes(), std::strerror(errno));
+  }
+  segment.capacity_bytes = granted.capacity_bytes();
+  if (result < 0) leave(segment, 0);
+  return result;
+}
+
+}  // namespace offramp::client

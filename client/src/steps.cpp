@@ -1,0 +1,165 @@
+// The calls that begin, fill, end and wait for steps.
+#include <cinttypes>
+#include <cmath>
+
+#include "client/src/handover.hpp"
+
+using namespace offramp;
+using namespace offramp::client;
+
+namespace {
+
+// Threads that find a variable out of date bring it up to date one at a time.
+int refresh_shared(Variable& variable) {
+  Run& run = *variable.run;
+  if (variable.block_version.load(std::memory_order_acquire) == run.parameter_version) {
+    return OFFRAMP_OK;
+  }
+  const Lock lock(run.mutex);
+  return refresh(variable);
+}
+
+int write(const char* call, Variable& variable, const Geometry& geometry, const void* data) {
+  bool wanted = false;
+  const int admitted = admit(call, variable, wanted);
+  if (admitted < 0) return admitted;
+  if (data == nullptr && geometry.block_bytes > 0) return fail_null(call, variable, "data");
+  return wanted ? hand_over(variable, geometry, data) : admitted;
+}
+
+int write_text(const char* call, Variable& variable, const char* text) {
+  if (text == nullptr) return fail_null(call, variable, "text");
+  const std::string_view given(text, strnlen(text, proto::max_text_bytes + 1));
+  if (given.size() > proto::max_text_bytes || !proto::is_utf8(given)) {
+    return fail(OFFRAMP_ERR_ARGUMENT,
+                "%s: variable '%s': the text is not UTF-8, or is above 16 MiB", call,
+                variable.name.c_str());
+  }
+  return write(call, variable, {.block_bytes = given.size()}, text);
+}
+
+}  // namespace
+
+int offramp_begin_step(offramp_run* run, int64_t step, double time) {
+  OFFRAMP_TRY(enter(run, __func__));
+  if (run->in_step) {
+    return fail(OFFRAMP_ERR_STATE,
+                "offramp_begin_step: step %" PRId64 " cannot begin while step %" PRId64
+                " is open: call offramp_end_step first",
+                step, run->step);
+  }
+  if (step < 0) {
+    return fail(OFFRAMP_ERR_ARGUMENT, "offramp_begin_step: step %" PRId64 " is negative", step);
+  }
+  if (step <= run->step) {
+    return fail(OFFRAMP_ERR_ARGUMENT,
+                "offramp_begin_step: step %" PRId64 " is not above the last step, %" PRId64, step,
+                run->step);
+  }
+  run->due = 0;
+  run->must_report = false;
+  for (std::size_t i = 0; i < run->output_count; ++i) {
+    const std::int64_t every = run->outputs[i].every;
+    if (step % every == 0) run->due |= output_bit(i);
+    run->must_report |= run->step < 0 || step / every > run->step / every;
+  }
+  run->in_step = true;
+  run->step = step;
+  run->time = time;
+  run->step_bytes = run->step_blocks = 0;
+  run->skipped.store(0, std::memory_order_relaxed);
+  run->lane.owner.store(pthread_self(), std::memory_order_relaxed);
+  proto::ControlPage& control = run->space.control();
+  control.open_time.store(time, std::memory_order_relaxed);
+  control.open_step.store(static_cast<std::uint64_t>(step) + 1, std::memory_order_release);
+  return OFFRAMP_OK;
+}
+
+int offramp_is_wanted(offramp_var* var, int* wanted) {
+  OFFRAMP_TRY(enter(var, __func__));
+  if (wanted == nullptr) return fail_null(__func__, *var, "wanted");
+  if (!var->run->in_step && !var->is_constant()) {
+    return fail(OFFRAMP_ERR_STATE, "offramp_is_wanted: variable '%s': no step is open",
+                var->name.c_str());
+  }
+  *wanted = var->is_constant() || var->run->wanting(*var) != 0 ? 1 : 0;
+  return OFFRAMP_OK;
+}
+
+int offramp_write(offramp_var* var, const void* data) {
+  OFFRAMP_TRY(enter(var, __func__));
+  if (var->type == Type::text) return write_text(__func__, *var, static_cast<const char*>(data));
+  OFFRAMP_TRY(refresh_shared(*var));
+  return write(__func__, *var, var->geometry, data);
+}
+
+int offramp_write_block(offramp_var* var, const int64_t* start, const int64_t* count,
+                        const void* data) {
+  OFFRAMP_TRY(enter(var, __func__));
+  if (var->geometry.ndims == 0) return offramp_write(var, data);
+  std::array<std::int64_t, Lane::max_extents_of_block> values;
+  Geometry geometry;
+  OFFRAMP_TRY(snapshot(*var, values.data(), geometry));
+  OFFRAMP_TRY(place_block(__func__, *var, start, count, geometry));
+  return write(__func__, *var, geometry, data);
+}
+
+int offramp_write_text(offramp_var* var, const char* text) {
+  OFFRAMP_TRY(enter(var, __func__));
+  if (var->type != Type::text) {
+    return fail(OFFRAMP_ERR_ARGUMENT, "offramp_write_text: variable '%s' is %s, not text",
+                var->name.c_str(), name_of(var->type));
+  }
+  return write_text(__func__, *var, text);
+}
+
+int offramp_end_step(offramp_run* run) {
+  OFFRAMP_TRY(enter(run, __func__));
+  if (!run->in_step) return fail(OFFRAMP_ERR_STATE, "offramp_end_step: no step is open");
+  Channel& channel = run->channel;
+  locked::leave_lanes(*run);
+  const int sent = run->must_report ? locked::announce_all(*run, true) : OFFRAMP_OK;
+  run->space.control().open_step.store(0, std::memory_order_release);
+  run->in_step = false;
+  ++run->epoch;
+  OFFRAMP_TRY(sent);
+
+  if (run->synchronous && run->due != 0) {
+    OFFRAMP_TRY(channel.ask(wire::CreateFlush(channel.compose(), -1, false)));
+  } else {
+    OFFRAMP_TRY(channel.receive_news());
+  }
+  if (channel.take_hold()) OFFRAMP_TRY(channel.ask(wire::CreateAwaitRoom(channel.compose())));
+  OFFRAMP_TRY(channel.take_fault());
+  return run->skipped.load(std::memory_order_relaxed) != 0 ? OFFRAMP_SKIPPED : OFFRAMP_OK;
+}
+
+int offramp_flush(offramp_run* run, double timeout_s) {
+  OFFRAMP_TRY(enter(run, __func__));
+  if (std::isnan(timeout_s)) return fail(OFFRAMP_ERR_ARGUMENT, "offramp_flush: the timeout is NaN");
+  // The daemon keeps the time, as it knows who lags. This deadline is for a daemon that is stuck.
+  constexpr double grace_s = 1;
+  Channel& channel = run->channel;
+  const int result = channel.ask(wire::CreateFlush(channel.compose(), timeout_s, true),
+                                 timeout_s < 0 ? -1 : now_s() + timeout_s + grace_s);
+  if (result == OFFRAMP_ERR_DAEMON) return result;
+  OFFRAMP_TRY(channel.take_fault());
+  return result;
+}
+
+int offramp_step_state(offramp_run* run, const char* output, int64_t step, offramp_state* state) {
+  OFFRAMP_TRY(enter(run, __func__));
+  if (state == nullptr) return fail_null(__func__, "state");
+  std::uint32_t index = 0;
+  OFFRAMP_TRY(find_output(*run, output, index));
+  OFFRAMP_TRY(run->channel.ask(wire::CreateAskState(run->channel.compose(), index, step)));
+  const auto* answer = run->channel.answer().body_as_Answer();
+  if (answer == nullptr) return run->channel.unexpected();
+  *state = static_cast<offramp_state>(answer->number());
+  // The daemon may not have heard of the open step yet.
+  if (*state == OFFRAMP_STEP_UNKNOWN && run->in_step && step == run->step &&
+      (run->due & output_bit(index)) != 0) {
+    *state = OFFRAMP_STEP_PENDING;
+  }
+  return OFFRAMP_OK;
+}

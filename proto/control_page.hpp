@@ -1,0 +1,42 @@
+// The memory that one rank and the daemon share beside its segments. With it a rank reuses a
+// segment, and the daemon takes one back, without a message and without the other's help.
+//
+// The daemon trusts none of it: a rank that scribbles here can lose only its own data.
+//
+// A segment's life, in Slot::state:
+//
+//   empty --daemon grants--> busy --rank parks--> parked(n) --daemon takes back--> empty
+//                              ^-----rank claims-----'
+//
+// n counts the blocks that the rank has ever put in the segment. Either side leaves parked(n) by
+// compare-and-swap, and only when the daemon has received all n and is done with them.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "proto/limits.hpp"
+
+namespace offramp::proto {
+
+struct Slot {
+  static constexpr std::uint64_t empty = 0;
+  static constexpr std::uint64_t busy = 1;
+  static constexpr std::uint64_t parked(std::uint64_t blocks) { return blocks * 2 + 2; }
+
+  std::atomic<std::uint64_t> state;
+  std::atomic<std::uint64_t> retired;  // the daemon is done with this many blocks
+};
+
+struct ControlPage {
+  // The open step plus one, or 0. From it the daemon learns in which step a rank died.
+  std::atomic<std::uint64_t> open_step;
+  std::atomic<double> open_time;
+  std::array<Slot, max_segments> slots;
+};
+
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free &&
+              std::atomic<double>::is_always_lock_free);
+
+}  // namespace offramp::proto
