@@ -48,8 +48,9 @@ int offramp_begin_step(offramp_run* run, int64_t step, double time) {
                 " is open: call offramp_end_step first",
                 step, run->step);
   }
-  if (step < 0) {
-    return fail(OFFRAMP_ERR_ARGUMENT, "offramp_begin_step: step %" PRId64 " is negative", step);
+  if (step < 0 || step == INT64_MAX) {
+    return fail(OFFRAMP_ERR_ARGUMENT, "offramp_begin_step: step %" PRId64 " is %s", step,
+                step < 0 ? "negative" : "too large");
   }
   if (step <= run->step) {
     return fail(OFFRAMP_ERR_ARGUMENT,

@@ -47,4 +47,15 @@ void Description::merge(const Description& other) {
   for (const auto& [name, mesh] : other.meshes) meshes[name] = mesh;
 }
 
+std::vector<std::string> scopes_of(std::string variable, const std::string& dimension) {
+  std::vector<std::string> paths;
+  for (auto slash = variable.rfind('/'); slash != std::string::npos; slash = variable.rfind('/')) {
+    variable.resize(slash);
+    paths.push_back(variable);
+    paths.back().append("/").append(dimension);
+  }
+  paths.push_back(dimension);
+  return paths;
+}
+
 }  // namespace offramp::core

@@ -56,4 +56,7 @@ struct Description {
   void merge(const Description& other);
 };
 
+// The paths at which a variable's dimension may lie, from its own group up to the root.
+std::vector<std::string> scopes_of(std::string variable, const std::string& dimension);
+
 }  // namespace offramp::core

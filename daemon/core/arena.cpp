@@ -1,0 +1,176 @@
+#include "daemon/core/arena.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+namespace offramp::core {
+namespace {
+
+// The rest of a rank's slots are left for scratch files.
+constexpr std::size_t max_memory_segments_of_owner = proto::max_segments - 512;
+// Each is a mapping, and Linux allows a process 65530 by default.
+constexpr std::size_t max_memory_segments = 48'000;
+constexpr std::uint64_t stale_steps = 8;
+
+}  // namespace
+
+std::uint64_t Arena::free_bytes(ClientId owner) const {
+  const auto found = owners_.find(owner);
+  const bool too_many =
+      segments_.size() >= max_memory_segments ||
+      (found != owners_.end() && found->second.slots.size() >= max_memory_segments_of_owner);
+  return too_many ? 0 : capacity_bytes_ - used_bytes_;
+}
+
+bool Arena::is_empty_slot(ClientId owner, std::uint32_t slot) const {
+  const auto found = owners_.find(owner);
+  return slot < proto::max_segments &&
+         (found == owners_.end() || !found->second.slots.contains(slot));
+}
+
+SegmentId Arena::add(ClientId owner, std::uint32_t slot, std::uint64_t capacity_bytes,
+                     bool scratch) {
+  require(is_empty_slot(owner, slot), "a slot has one segment");
+  Owner& account = owners_[owner];
+  const SegmentId id = account.slots[slot] = ++last_id_;
+  segments_[id] = {.owner = owner,
+                   .slot = slot,
+                   .capacity_bytes = capacity_bytes,
+                   .scratch = scratch,
+                   .used_at = ++clock_,
+                   .used_in_step = account.steps};
+  if (scratch) {
+    ++account.scratch_count;
+  } else {
+    used_bytes_ += capacity_bytes;
+    peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+  }
+  require(used_bytes_ <= capacity_bytes_, "the arena stays within its budget");
+  return id;
+}
+
+void Arena::remove(SegmentId segment) {
+  const auto found = segments_.find(segment);
+  if (found == segments_.end()) return;  // its owner went while it was being taken back
+  const Segment& removed = found->second;
+  require(removed.holds == 0, "a segment outlives its holds");
+  if (const auto owner = owners_.find(removed.owner); owner != owners_.end()) {
+    owner->second.slots.erase(removed.slot);
+    if (removed.scratch) --owner->second.scratch_count;
+  }
+  if (!removed.scratch) used_bytes_ -= removed.capacity_bytes;
+  segments_.erase(found);
+}
+
+Place Arena::receive(ClientId owner, std::uint32_t slot, std::uint64_t offset,
+                     std::uint64_t size_bytes) {
+  if (slot >= proto::max_segments || is_empty_slot(owner, slot)) {
+    throw Violation{fmt::format("a block lies in slot {}, which has no segment", slot)};
+  }
+  const Owner& account = owners_.at(owner);
+  const SegmentId id = account.slots.at(slot);
+  Segment& segment = segments_.at(id);
+  if (offset % 64 != 0 || offset > segment.capacity_bytes ||
+      size_bytes > segment.capacity_bytes - offset) {
+    throw Violation{fmt::format("a block of {} bytes at {} does not lie in its segment of {}",
+                                size_bytes, offset, segment.capacity_bytes)};
+  }
+  ++segment.received;
+  ++segment.holds;
+  segment.offered = false;
+  segment.used_at = ++clock_;
+  segment.used_in_step = account.steps;
+  return {id, offset};
+}
+
+void Arena::hold(Place place) {
+  if (place.segment != no_segment) ++segments_.at(place.segment).holds;
+}
+
+void Arena::release(Place place, Actions& actions) {
+  if (place.segment == no_segment) return;
+  Segment& segment = segments_.at(place.segment);
+  require(segment.holds > 0, "a hold is released once");
+  if (--segment.holds > 0) return;
+  const action::Retire retired{place.segment, segment.received};
+  if (!owners_.contains(segment.owner)) {
+    remove(place.segment);
+    actions.emplace_back(action::Free{place.segment});
+  } else if (segment.scratch) {
+    actions.emplace_back(action::TakeBack{{retired}});
+  } else {
+    actions.emplace_back(retired);
+  }
+}
+
+void Arena::hold(const Block& block) {
+  hold(block.place);
+  if (block.index) hold(*block.index);
+}
+
+void Arena::release(const Block& block, Actions& actions) {
+  release(block.place, actions);
+  if (block.index) release(*block.index, actions);
+}
+
+bool Arena::offer(ClientId owner, std::uint64_t need_bytes) {
+  const auto found = owners_.find(owner);
+  if (found == owners_.end()) return false;
+  for (const auto& [slot, id] : found->second.slots) {
+    Segment& segment = segments_.at(id);
+    if (segment.holds == 0 && segment.received > 0 && !segment.scratch && !segment.offered &&
+        segment.capacity_bytes >= need_bytes) {
+      return segment.offered = true;
+    }
+  }
+  return false;
+}
+
+std::vector<action::Retire> Arena::idle_memory(ClientId asker, bool even_unused) const {
+  std::vector<std::tuple<bool, std::uint64_t, SegmentId, std::uint64_t>> ranked;
+  for (const auto& [id, segment] : segments_) {
+    if (segment.holds == 0 && !segment.scratch && (even_unused || segment.received > 0)) {
+      ranked.emplace_back(segment.owner != asker, segment.used_at, id, segment.received);
+    }
+  }
+  std::sort(ranked.begin(), ranked.end());
+  std::vector<action::Retire> idle;
+  idle.reserve(ranked.size());
+  for (const auto& [foreign, used_at, id, received] : ranked) idle.push_back({id, received});
+  return idle;
+}
+
+std::vector<action::Retire> Arena::leftovers(ClientId owner, std::uint64_t need_bytes) const {
+  std::vector<action::Retire> found;
+  const auto account = owners_.find(owner);
+  if (account == owners_.end() || (need_bytes == 0 && account->second.scratch_count == 0)) {
+    return found;
+  }
+  for (const auto& [slot, id] : account->second.slots) {
+    const Segment& segment = segments_.at(id);
+    const bool is_outgrown = segment.capacity_bytes < need_bytes &&
+                             segment.used_in_step + stale_steps < account->second.steps;
+    if (segment.holds == 0 && (segment.scratch || is_outgrown)) {
+      found.push_back({id, segment.received});
+    }
+  }
+  return found;
+}
+
+void Arena::count_step(ClientId owner) {
+  ++owners_[owner].steps;
+}
+
+void Arena::disown(ClientId owner, Actions& actions) {
+  const auto account = owners_.extract(owner);
+  if (account.empty()) return;
+  for (const auto& [slot, id] : account.mapped().slots) {
+    if (segments_.at(id).holds > 0) continue;
+    remove(id);
+    actions.emplace_back(action::Free{id});
+  }
+}
+
+}  // namespace offramp::core

@@ -1,0 +1,164 @@
+#include "daemon/core/contents.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string_view>
+
+namespace offramp::core {
+namespace {
+
+using Blocks = std::vector<const Block*>;
+using ByName = std::map<std::string_view, Blocks>;
+
+bool is_per_rank(const Block& block) {
+  return (block.variable->flags & flag_per_rank) != 0;
+}
+
+bool is_joined(const Block& block) {
+  return !block.shape.empty() && block.shape[0] == joined_extent;
+}
+
+std::string describe(const Block& block) {
+  std::vector<std::string> extents;
+  for (const std::int64_t extent : block.shape) {
+    extents.push_back(extent == joined_extent ? "joined" : std::to_string(extent));
+  }
+  return fmt::format("{}{}{} [{}] on rank {}",
+                     (block.variable->flags & flag_constant) != 0 ? "constant " : "",
+                     is_per_rank(block) ? "per-rank " : "", name_of(block.variable->type),
+                     fmt::join(extents, ", "), block.rank);
+}
+
+// Empty if the blocks can make one variable.
+std::string disagreement(const Blocks& blocks) {
+  const Block& first = *blocks.front();
+  const Block* first_with_data = nullptr;
+  for (const Block* block : blocks) {
+    if (block->variable->type != first.variable->type ||
+        block->variable->flags != first.variable->flags ||
+        block->variable->ndims != first.variable->ndims ||
+        (!is_per_rank(first) && block->shape != first.shape)) {
+      return fmt::format("is {} but {}", describe(first), describe(*block));
+    }
+    if (block->size_bytes == 0) continue;
+    if (first_with_data == nullptr) first_with_data = block;
+    if (block->index.has_value() != first_with_data->index.has_value()) {
+      const bool has = block->index.has_value();
+      return fmt::format("has an index on rank {} but a block on rank {}",
+                         (has ? block : first_with_data)->rank,
+                         (has ? first_with_data : block)->rank);
+    }
+  }
+  return {};
+}
+
+// The variables that the patterns select, with the meshes and coordinates that they refer to.
+std::set<std::string> select(const ByName& variables, std::uint32_t output,
+                             const Description& description) {
+  std::set<std::string> names;
+  std::set<std::string> meshes;
+  for (const auto& [name, blocks] : variables) {
+    if ((blocks.front()->variable->outputs & output_bit(output)) == 0) continue;
+    const auto notes = description.objects.find(*names.emplace(name).first);
+    if (notes == description.objects.end()) continue;
+    meshes.insert(notes->second.mesh);
+    for (const std::string& dimension : notes->second.dimensions) {
+      // Only a constant is sure to have been handed over, whatever the patterns.
+      for (const std::string& path : scopes_of(std::string(name), dimension)) {
+        const auto found = variables.find(path);
+        if (found != variables.end() && (found->second[0]->variable->flags & flag_constant) != 0) {
+          names.insert(path);
+        }
+      }
+    }
+  }
+  for (const auto& [name, mesh] : description.meshes) {
+    if (!meshes.contains(name)) continue;
+    for (const std::string& part : mesh.parts()) names.insert(part);
+  }
+  return names;
+}
+
+void add_per_rank(const Blocks& blocks, std::vector<Dataset>& datasets) {
+  std::size_t nth = 0;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    const Block& block = *blocks[i];
+    nth = i > 0 && blocks[i - 1]->rank == block.rank ? nth + 1 : 0;
+    Dataset& dataset =
+        datasets.emplace_back(Dataset{fmt::format("{}/rank_{}", block.variable->name, block.rank),
+                                      block.variable.get(), block.box.count});
+    if (nth > 0) dataset.path += fmt::format("_{}", nth);
+    if (block.size_bytes > 0) dataset.pieces.push_back({&block, whole(block.box.count)});
+  }
+}
+
+// False if the joined blocks are too large together.
+bool add_global(const Blocks& blocks, std::uint32_t rank_count, std::vector<Dataset>& datasets) {
+  const Block& first = *blocks.front();
+  Dataset dataset{first.variable->name, first.variable.get(), first.shape};
+  if (first.variable->type == Type::text) {
+    const Block& last = *blocks.back();
+    dataset.shape = last.box.count;
+    if (last.size_bytes > 0) dataset.pieces.push_back({&last, last.box});
+    datasets.push_back(std::move(dataset));
+    return true;
+  }
+  if (is_joined(first)) {
+    dataset.shape[0] = 0;
+    dataset.joined_counts.resize(rank_count);
+  }
+  for (const Block* block : blocks) {
+    if (block->size_bytes == 0) continue;
+    Piece& piece = dataset.pieces.emplace_back(Piece{block, block->box});
+    dataset.indexed = block->index.has_value();
+    if (!is_joined(first)) continue;
+    piece.box.start[0] = dataset.shape[0];
+    dataset.joined_counts[block->rank] += block->box.count[0];
+    if (__builtin_add_overflow(dataset.shape[0], block->box.count[0], dataset.shape.data()) ||
+        array_bytes(first.variable->type, dataset.shape) < 0) {
+      return false;
+    }
+  }
+  datasets.push_back(std::move(dataset));
+  return true;
+}
+
+// The variable, if any, whose name is that of a group around this one.
+std::string enclosing_variable(const std::string& name, const std::set<std::string>& names) {
+  for (auto slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+    if (std::string group = name.substr(0, slash); names.contains(group)) return group;
+  }
+  return {};
+}
+
+}  // namespace
+
+Contents gather(const Step& step, std::uint32_t output, const Description& configured) {
+  Contents contents{.description = configured};
+  for (const auto& description : step.descriptions) contents.description.merge(*description);
+  ByName variables;
+  for (const Block& block : step.blocks) variables[block.variable->name].push_back(&block);
+  std::set<std::string> names = select(variables, output, contents.description);
+  std::erase_if(names, [&](const std::string& name) { return !variables.contains(name); });
+
+  for (const std::string& name : names) {
+    Blocks& blocks = variables.at(name);
+    std::stable_sort(blocks.begin(), blocks.end(),
+                     [](const Block* a, const Block* b) { return a->rank < b->rank; });
+    std::string fault = disagreement(blocks);
+    if (const std::string outer = enclosing_variable(name, names); !outer.empty()) {
+      fault = fmt::format("lies in '{}', which is a variable too", outer);
+    } else if (fault.empty() && is_per_rank(*blocks.front())) {
+      add_per_rank(blocks, contents.datasets);
+    } else if (fault.empty() && !add_global(blocks, step.rank_count, contents.datasets)) {
+      fault = "is too large when joined";
+    }
+    if (!fault.empty()) contents.faults.push_back(fmt::format("variable '{}' {}", name, fault));
+  }
+  return contents;
+}
+
+}  // namespace offramp::core

@@ -1,0 +1,267 @@
+#include "daemon/core/core.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace offramp::core {
+namespace {
+
+// A rank that calls nothing reads no faults. flush and close still give it the verdict.
+constexpr std::uint32_t max_unseen_faults = 8;
+// Far more than a rank that heeds Hold can reach.
+constexpr std::size_t max_pending_steps = std::size_t{1} << 17;
+
+}  // namespace
+
+Actions Core::handle(Event event, double now_s) {
+  now_s_ = now_s;
+  sender_.reset();
+  try {
+    std::visit([this](auto& alternative) { on(alternative); }, event);
+  } catch (Violation& violation) {
+    require(sender_.has_value(), "only a client can break the protocol");
+    actions_.emplace_back(action::Dismiss{*sender_, std::move(violation.reason)});
+  }
+  for (auto& [id, entry] : runs_) tend(id, entry);
+  while (std::exchange(may_answer_, false)) answer_waits();
+  start_writes();
+  return std::exchange(actions_, {});
+}
+
+Core::Client& Core::sender(ClientId id) {
+  sender_ = id;
+  const auto found = clients_.find(id);
+  if (found == clients_.end() || found->second.is_finished) {
+    throw Violation{"it spoke of a run that it has not joined, or has closed"};
+  }
+  return found->second;
+}
+
+void Core::on(event::RunOpened& event) {
+  require(!runs_.contains(event.run), "run ids are unique");
+  RunEntry& entry = runs_[event.run];
+  entry.opener = event.opener;
+  entry.has_joined.resize(event.policy.rank_count);
+  entry.progress_s = entry.frontier_moved_s = now_s_;
+  entry.run = std::make_unique<Run>(event.run, std::move(event.policy), arena_, actions_);
+}
+
+bool Core::awaits(RunId run, std::uint32_t rank) const {
+  const auto found = runs_.find(run);
+  return found != runs_.end() && rank < found->second.has_joined.size() &&
+         !found->second.has_joined[rank];
+}
+
+void Core::on(event::Joined& event) {
+  sender_ = event.client;
+  if (clients_.contains(event.client) || !awaits(event.run, event.rank)) {
+    throw Violation{fmt::format("no run here waits for rank {}", event.rank)};
+  }
+  RunEntry& entry = runs_.at(event.run);
+  entry.has_joined[event.rank] = true;
+  entry.clients.insert(event.client);
+  clients_.emplace(event.client, Client{event.run, event.rank, {event.client, event.rank}});
+  if (++entry.joined_count == entry.has_joined.size()) {
+    actions_.emplace_back(action::RunStarted{event.run});
+  }
+}
+
+void Core::on(event::Defined& event) {
+  Client& client = sender(event.client);
+  client.intake.define(std::move(event.variable), runs_.at(client.run).run->policy());
+}
+
+void Core::on(event::Described& event) {
+  sender(event.client).intake.describe(event.addition);
+}
+
+void Core::note_step(Client& client, std::int64_t step) {
+  const Run& run = *runs_.at(client.run).run;
+  if (step == -1) return;
+  if (step <= run.reached(client.rank) || step < client.open_step || step == INT64_MAX) {
+    throw Violation{fmt::format("step {} is out of order", step)};
+  }
+  if (run.pending_steps() >= max_pending_steps) {
+    throw Violation{
+        fmt::format("{} steps are pending: {}", max_pending_steps, run.describe_wait())};
+  }
+  if (std::exchange(client.open_step, step) != step) client.step_blocks = 0;
+}
+
+void Core::on(event::Blocks& event) {
+  Client& client = sender(event.client);
+  Run& run = *runs_.at(client.run).run;
+  note_step(client, event.step);
+  if (event.step < 0 && event.ends_step) throw Violation{"it ended no step"};
+  // The rank checks its count once for each message, so it may be over by its threads' last ones.
+  client.step_blocks += event.step < 0 ? 0 : event.records.size();
+  if (client.step_blocks > std::uint64_t{2} * proto::max_blocks_per_step) {
+    throw Violation{"a step has too many blocks"};
+  }
+
+  std::vector<Block> blocks;
+  try {
+    client.intake.take(event, arena_, blocks, actions_);
+  } catch (const Violation&) {
+    for (const Block& block : blocks) arena_.release(block, actions_);
+    throw;
+  }
+  if (event.ends_step) client.intake.lend_constants(arena_, blocks);
+  run.add_blocks(event.step, event.time, std::move(blocks));
+  if (event.ends_step) end_step(event.client, client, event);
+}
+
+void Core::end_step(ClientId id, Client& client, const event::Blocks& blocks) {
+  RunEntry& entry = runs_.at(client.run);
+  entry.run->end_step(client.rank, blocks.step, blocks.time, client.intake.description(), now_s_);
+  entry.progress_s = now_s_;
+  client.unseen_faults = 0;
+  arena_.count_step(id);
+  if (auto spent = arena_.leftovers(id); !spent.empty()) {
+    actions_.emplace_back(action::TakeBack{std::move(spent)});
+  }
+  if ((entry.run->is_backlogged() || is_far_ahead(client)) &&
+      !std::exchange(client.is_held, true)) {
+    actions_.emplace_back(action::Hold{id});
+  }
+}
+
+void Core::on(event::AskState& event) {
+  const Run& run = *runs_.at(sender(event.asker.client).run).run;
+  if (event.output >= run.policy().outputs.size()) throw Violation{"it asked about no output"};
+  actions_.emplace_back(action::Answer{
+      event.asker, Status::ok, "", static_cast<std::int64_t>(run.state(event.output, event.step))});
+}
+
+void Core::on(event::Resume& event) {
+  Run& run = *runs_.at(sender(event.client).run).run;
+  if (event.step < 0 || event.step == INT64_MAX) throw Violation{"it resumes from no step"};
+  run.resume_from(event.step);
+}
+
+void Core::finish(Client& client) {
+  if (std::exchange(client.is_finished, true)) return;
+  client.intake.release_all(arena_, actions_);
+  runs_.at(client.run).run->finish(client.rank, now_s_);
+  may_answer_ = true;
+}
+
+void Core::on(event::Gone& event) {
+  for (auto& [id, entry] : runs_) {
+    // Opening has failed, so the ranks that have not joined never will.
+    if (entry.opener != event.client && !entry.clients.contains(event.client)) continue;
+    for (std::uint32_t rank = 0; entry.joined_count < entry.has_joined.size(); ++rank) {
+      if (entry.has_joined[rank]) continue;
+      entry.has_joined[rank] = true;
+      ++entry.joined_count;
+      entry.run->finish(rank, now_s_);
+    }
+  }
+  const auto found = clients_.find(event.client);
+  if (found == clients_.end()) return;
+  Client& client = found->second;
+  if (!client.is_finished) {
+    RunEntry& entry = runs_.at(client.run);
+    const bool in_step = event.open_step > entry.run->reached(client.rank);
+    if (in_step) entry.run->add_blocks(event.open_step, event.open_time, {});
+    log(action::Log::warning, entry,
+        fmt::format("rank {} has gone without closing{}", client.rank,
+                    in_step ? fmt::format(", in step {}", event.open_step) : ""));
+    finish(client);
+  }
+  if (const auto entry = runs_.find(client.run); entry != runs_.end()) {
+    entry->second.clients.erase(event.client);
+  }
+  arena_.disown(event.client, actions_);
+  waits_.erase(event.client);
+  clients_.erase(found);
+  may_answer_ = true;
+}
+
+void Core::on(event::Written& event) {
+  RunEntry& entry = runs_.at(event.run);
+  --busy_writers_;
+  entry.progress_s = now_s_;
+  entry.run->written(event.output, event.outcome, now_s_);
+}
+
+void Core::on(event::Published& event) {
+  RunEntry& entry = runs_.at(event.run);
+  entry.progress_s = now_s_;
+  for (const Loss& loss : entry.run->published(event.output, event.outcomes)) {
+    log(action::Log::error, entry, loss.text);
+    for (const ClientId id : entry.clients) {
+      Client& client = clients_.at(id);
+      if (!client.is_finished && client.unseen_faults < max_unseen_faults) {
+        ++client.unseen_faults;
+        actions_.emplace_back(action::Fault{id, loss.status, loss.text});
+      }
+    }
+  }
+  may_answer_ = true;
+}
+
+void Core::on(event::Progress& event) {
+  if (const auto found = runs_.find(event.run); found != runs_.end()) {
+    found->second.progress_s = now_s_;
+  }
+}
+
+void Core::tend(RunId id, RunEntry& entry) {
+  const Run& run = *entry.run;
+  if (std::exchange(entry.frontier, run.frontier()) != run.frontier()) {
+    entry.frontier_moved_s = now_s_;
+    entry.is_stuck = false;
+    may_answer_ = true;
+  }
+  if (!run.is_deserted()) return;
+  if (!std::exchange(entry.told_deserted, true)) actions_.emplace_back(action::RunDeserted{id});
+  if (run.pending_steps() == 0 && !std::exchange(entry.is_closing, true)) {
+    actions_.emplace_back(action::CloseOutputs{id});
+  }
+}
+
+void Core::start_writes() {
+  while (busy_writers_ < resources_.writers) {
+    Run* oldest = nullptr;
+    std::uint32_t output = 0;
+    for (auto& [id, entry] : runs_) {
+      const auto next = entry.run->next_to_write(resources_.writers - 1);
+      if (next && (oldest == nullptr ||
+                   entry.run->waiting_since_s(*next) < oldest->waiting_since_s(output))) {
+        oldest = entry.run.get();
+        output = *next;
+      }
+    }
+    if (oldest == nullptr) return;
+    const bool a_rank_waits = std::any_of(waits_.begin(), waits_.end(), [](const auto& wait) {
+      return !std::holds_alternative<event::Close>(wait.second.question);
+    });
+    const double share =
+        static_cast<double>(resources_.writers - 1) / static_cast<double>(runs_.size());
+    oldest->start_write(output, a_rank_waits, share, now_s_);
+    ++busy_writers_;
+  }
+}
+
+void Core::log(action::Log::Level level, const RunEntry& entry, const std::string& text) {
+  actions_.emplace_back(
+      action::Log{level, fmt::format("run '{}': {}", entry.run->policy().name, text)});
+}
+
+std::vector<RunStatus> Core::status() const {
+  std::vector<RunStatus> all;
+  for (const auto& [id, entry] : runs_) {
+    const Run& run = *entry.run;
+    const auto waiting = std::count_if(entry.clients.begin(), entry.clients.end(),
+                                       [&](ClientId client) { return waits_.contains(client); });
+    all.push_back({id, run.policy().name, run.policy().rank_count,
+                   static_cast<std::uint32_t>(entry.clients.size()),
+                   static_cast<std::uint32_t>(waiting), run.pending_steps(), run.tally(),
+                   run.pending_steps() > 0 ? run.describe_wait() : ""});
+  }
+  return all;
+}
+
+}  // namespace offramp::core

@@ -1,0 +1,150 @@
+// Every decision of the daemon. The core has no clock, socket, thread or disk: it is given an
+// event and the time, and returns actions. The same events give the same actions. One thread.
+//
+// core.cpp takes events in, room.cpp decides who gets space, and waits.cpp answers the questions
+// that take time.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/core/arena.hpp"
+#include "daemon/core/events.hpp"
+#include "daemon/core/intake.hpp"
+#include "daemon/core/run.hpp"
+
+namespace offramp::core {
+
+struct Resources {
+  std::uint64_t segment_bytes = 0;  // the arena, less the writers' workspace
+  std::size_t writers = 2;          // at least 2, so that one stalled output cannot take them all
+};
+
+struct RunStatus {
+  RunId id = 0;
+  std::string name;
+  std::uint32_t rank_count = 0;
+  std::uint32_t connected_ranks = 0;
+  std::uint32_t waiting_ranks = 0;
+  std::size_t pending_steps = 0;
+  Tally tally{};
+  std::string waits_for;  // empty if no step is pending
+};
+
+class Core {
+ public:
+  explicit Core(Resources resources) : resources_(resources), arena_(resources.segment_bytes) {}
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+
+  Actions handle(Event event, double now_s);
+
+  // When the core next needs a Tick, if at all.
+  std::optional<double> next_tick_s() const;
+
+  const Arena& arena() const { return arena_; }
+  std::vector<RunStatus> status() const;
+  // Whether a Joined for this rank would be accepted.
+  bool awaits(RunId run, std::uint32_t rank) const;
+
+ private:
+  struct RunEntry {
+    std::unique_ptr<Run> run;
+    ClientId opener = 0;
+    std::set<ClientId> clients;
+    std::vector<bool> has_joined;
+    std::uint32_t joined_count = 0;
+    bool told_deserted = false;
+    bool is_closing = false;
+    bool told_of_scratch = false;
+    bool told_of_skip = false;
+    double progress_s = 0;  // when a step was last ended, or storage moved
+    double told_of_wait_s = 0;
+    std::int64_t frontier = -1;
+    double frontier_moved_s = 0;
+    bool is_stuck = false;  // waiting for the ranks that lag was tried, and did not help
+  };
+
+  struct Client {
+    RunId run = 0;
+    std::uint32_t rank = 0;
+    Intake intake;
+    std::int64_t open_step = -1;  // the latest that it has spoken of
+    std::uint64_t step_blocks = 0;
+    std::uint32_t unseen_faults = 0;
+    bool is_held = false;
+    bool is_finished = false;
+  };
+
+  // A question that could not be answered at once.
+  struct Wait {
+    std::variant<event::Ask, event::AwaitRoom, event::Flush, event::Close> question;
+    double since_s = 0;
+    bool is_taking_back = false;
+    bool tried_taking_back = false;
+  };
+
+  void on(event::RunOpened& event);
+  void on(event::Joined& event);
+  void on(event::Defined& event);
+  void on(event::Described& event);
+  void on(event::Blocks& event);
+  void on(event::Ask& event);
+  void on(event::AwaitRoom& event);
+  void on(event::Flush& event);
+  void on(event::Close& event);
+  void on(event::AskState& event);
+  void on(event::Resume& event);
+  void on(event::Gone& event);
+  void on(event::GrantFailed& event);
+  void on(event::TakenBack& event);
+  void on(event::Written& event);
+  void on(event::Published& event);
+  void on(event::Progress& event);
+  void on(event::OutputsClosed& event);
+  void on(event::Tick& event);
+
+  // The sender of the event in hand, who is dismissed if it proves a Violation.
+  Client& sender(ClientId id);
+  void note_step(Client& client, std::int64_t step);
+  void end_step(ClientId id, Client& client, const event::Blocks& blocks);
+  void finish(Client& client);
+  void tend(RunId id, RunEntry& entry);
+  void start_writes();
+  void log(action::Log::Level level, const RunEntry& entry, const std::string& text);
+
+  // Each returns whether the question is now answered.
+  bool try_answer(ClientId id, Wait& wait);
+  bool try_answer(const event::Ask& ask, Client& client, Wait& wait);
+  bool try_answer(const event::AwaitRoom& question, Client& client, Wait& wait);
+  bool try_answer(const event::Flush& flush, Client& client, Wait& wait);
+  bool try_answer(const event::Close& close, Client& client, Wait& wait);
+  void begin_wait(ClientId id, Wait wait);
+  void answer_waits();
+
+  bool grant_memory(const event::Ask& ask, const RunEntry& entry);
+  bool take_back_for(const event::Ask& ask, Wait& wait);
+  bool skip_for(const event::Ask& ask, const Client& client);
+  bool storage_will_free_space(RunId run, double since_s) const;
+  bool waits_for_laggards(RunEntry& entry, const Wait& wait, bool is_last_resort) const;
+  bool is_far_ahead(const Client& client) const;
+
+  Resources resources_;
+  Actions actions_;
+  Arena arena_;
+  double now_s_ = 0;
+  double last_tick_s_ = 0;
+  std::optional<ClientId> sender_;
+  bool may_answer_ = false;  // something has changed that a wait may depend on
+  std::size_t busy_writers_ = 0;
+  std::map<RunId, RunEntry> runs_;
+  std::map<ClientId, Client> clients_;
+  std::map<ClientId, Wait> waits_;
+};
+
+}  // namespace offramp::core

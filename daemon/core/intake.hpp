@@ -1,0 +1,60 @@
+// Checks what one rank announces, and keeps what outlives a step: its variables, description,
+// indexes and constants. Whatever is wrong is a Violation, after which the rank is dismissed.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "daemon/core/arena.hpp"
+#include "daemon/core/events.hpp"
+
+namespace offramp::core {
+
+class Intake {
+ public:
+  Intake(ClientId client, std::uint32_t rank) : client_(client), rank_(rank) {}
+
+  void define(Variable variable, const RunPolicy& policy);
+  void describe(const Description& addition);
+
+  // Appends the blocks that belong to the step, each with its holds. After a Violation those that
+  // were appended are still the caller's to release.
+  void take(const event::Blocks& blocks, Arena& arena, std::vector<Block>& step_blocks,
+            Actions& actions);
+
+  // Appends the constants as they stand, each with new holds.
+  void lend_constants(Arena& arena, std::vector<Block>& step_blocks) const;
+
+  // As it stands; nullptr if the rank has described nothing.
+  std::shared_ptr<const Description> description();
+
+  void release_all(Arena& arena, Actions& actions);
+
+ private:
+  struct Index {
+    Place place;
+    std::int64_t rows = 0;
+  };
+
+  Block read_block(const event::Blocks::Record& record, std::span<const std::int64_t>& extents,
+                   Arena& arena) const;
+  void take_index(const event::Blocks::Record& record, std::span<const std::int64_t>& extents,
+                  Arena& arena, Actions& actions);
+  void keep_constant(const event::Blocks::Record& record, Block block, Arena& arena,
+                     Actions& actions);
+
+  ClientId client_;
+  std::uint32_t rank_;
+  std::vector<std::shared_ptr<const Variable>> variables_;
+  std::map<std::uint32_t, Index> indexes_;
+  std::map<std::uint32_t, std::vector<Block>> constants_;
+  std::size_t constant_blocks_ = 0;
+  Description description_;
+  std::size_t description_bytes_ = 0;  // an upper bound
+  std::shared_ptr<const Description> snapshot_;
+};
+
+}  // namespace offramp::core

@@ -1,0 +1,192 @@
+// Who gets space. A rank that asks for a segment gets the first of these that applies:
+//
+//   1. one of its own that has just come free, which is warm;
+//   2. new memory within the budget, if need be after idle segments were taken back;
+//   3. a skip, if its outputs allow that and other steps hold the space;
+//   4. a wait, while a complete step is on its way to storage and will free some;
+//   5. a short wait, while ranks that lag are catching up;
+//   6. a scratch file.
+//
+// So a rank never waits long for another, which may be waiting for it in a collective, and no step
+// or block is too large.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "daemon/core/core.hpp"
+
+namespace offramp::core {
+namespace {
+
+// A scratch file is sparse. This only says how soon the rank asks for memory again.
+constexpr std::uint64_t min_scratch_bytes = std::uint64_t{16} << 20;
+constexpr double patience_with_laggards_s = 1;
+constexpr std::size_t max_steps_ahead = 1024;
+
+}  // namespace
+
+void Core::on(event::Ask& event) {
+  Client& client = sender(event.asker.client);
+  note_step(client, event.step);
+  if (event.need_bytes == 0 || event.need_bytes > std::uint64_t{proto::max_array_bytes} ||
+      event.purpose > Purpose::write) {
+    throw Violation{"it asked for a segment of no size or purpose"};
+  }
+  if (event.slot < proto::max_segments && !arena_.is_empty_slot(event.asker.client, event.slot)) {
+    throw Violation{"it asked for a slot that is in use"};
+  }
+  event.need_bytes = proto::round_up(event.need_bytes, proto::page_bytes);
+  event.outputs &= runs_.at(client.run).run->due(event.step);
+  begin_wait(event.asker.client, {event});
+}
+
+void Core::on(event::GrantFailed& event) {
+  arena_.remove(event.segment);
+  may_answer_ = true;
+}
+
+void Core::on(event::TakenBack& event) {
+  for (const SegmentId segment : event.segments) arena_.remove(segment);
+  may_answer_ = !event.segments.empty();
+  const auto found = event.for_client ? waits_.find(*event.for_client) : waits_.end();
+  if (found == waits_.end() || !std::exchange(found->second.is_taking_back, false)) return;
+  found->second.tried_taking_back = event.segments.empty();
+  // Before anyone else can have the space.
+  if (try_answer(found->first, found->second)) waits_.erase(found);
+}
+
+bool Core::try_answer(const event::Ask& ask, Client& client, Wait& wait) {
+  if (wait.is_taking_back) return false;
+  RunEntry& entry = runs_.at(client.run);
+  const ClientId id = ask.asker.client;
+  if (ask.step >= 0 && ask.step <= entry.run->reached(client.rank)) return true;  // withdrawn
+  const bool is_write = ask.purpose == Purpose::write;
+  if (const OutputSet skipped = entry.run->skipped(ask.step);
+      is_write && ask.outputs != 0 && (ask.outputs & ~skipped) == 0) {
+    actions_.emplace_back(action::Skip{ask.asker, skipped});
+    return true;
+  }
+  if (ask.purpose != Purpose::spare && arena_.offer(id, ask.need_bytes)) {
+    actions_.emplace_back(action::LookAgain{ask.asker});
+    return true;
+  }
+  if (grant_memory(ask, entry)) return true;
+  if (take_back_for(ask, wait)) return false;
+  if (is_write && skip_for(ask, client)) return true;
+
+  const bool has_slot = arena_.is_empty_slot(id, ask.slot);
+  if (ask.purpose != Purpose::spare &&
+      (storage_will_free_space(client.run, wait.since_s) ||
+       (entry.run->has_open_step_before(ask.step) && waits_for_laggards(entry, wait, !has_slot)))) {
+    return false;
+  }
+  if (!is_write) {
+    actions_.emplace_back(action::NoRoom{ask.asker});
+  } else if (!has_slot) {
+    actions_.emplace_back(action::Answer{
+        ask.asker, Status::memory,
+        fmt::format("the block is not stored: all of this rank's {} segments are in use, and {}",
+                    proto::max_segments, entry.run->describe_wait())});
+  } else {
+    if (!std::exchange(entry.told_of_scratch, true)) {
+      log(action::Log::warning, entry,
+          fmt::format("rank {} needs {} bytes that the arena cannot free, so they go through a "
+                      "scratch file, which is slower; raise `arena` to avoid that",
+                      client.rank, ask.need_bytes));
+    }
+    const std::uint64_t capacity_bytes = std::max(ask.need_bytes, min_scratch_bytes);
+    actions_.emplace_back(action::Grant{ask.asker, arena_.add(id, ask.slot, capacity_bytes, true),
+                                        ask.slot, capacity_bytes, true});
+  }
+  return true;
+}
+
+bool Core::grant_memory(const event::Ask& ask, const RunEntry& entry) {
+  const ClientId id = ask.asker.client;
+  const std::uint64_t free_bytes = arena_.free_bytes(id);
+  if (ask.need_bytes > free_bytes) return false;
+  if (!arena_.is_empty_slot(id, ask.slot)) {
+    // Segments were taken back since the rank found all its slots in use.
+    actions_.emplace_back(action::LookAgain{ask.asker});
+    return true;
+  }
+  // Room to spare is given only out of the rank's fair share of what is left.
+  const std::uint64_t fair_bytes = free_bytes / 2 / entry.run->policy().rank_count;
+  const std::uint64_t capacity_bytes = std::max(
+      ask.need_bytes, std::min(ask.wish_bytes, fair_bytes) / proto::page_bytes * proto::page_bytes);
+  if (auto outgrown = arena_.leftovers(id, ask.need_bytes); !outgrown.empty()) {
+    actions_.emplace_back(action::TakeBack{std::move(outgrown)});
+  }
+  actions_.emplace_back(action::Grant{ask.asker, arena_.add(id, ask.slot, capacity_bytes, false),
+                                      ask.slot, capacity_bytes, false});
+  return true;
+}
+
+bool Core::take_back_for(const event::Ask& ask, Wait& wait) {
+  if (std::exchange(wait.tried_taking_back, false) || ask.need_bytes > arena_.capacity_bytes()) {
+    return false;
+  }
+  const ClientId id = ask.asker.client;
+  auto candidates = arena_.idle_memory(id, ask.purpose != Purpose::spare);
+  if (candidates.empty()) return false;
+  actions_.emplace_back(
+      action::TakeBack{std::move(candidates), id, ask.need_bytes - arena_.free_bytes(id)});
+  return wait.is_taking_back = true;
+}
+
+bool Core::skip_for(const event::Ask& ask, const Client& client) {
+  RunEntry& entry = runs_.at(client.run);
+  Run& run = *entry.run;
+  const bool others_hold_space = std::any_of(runs_.begin(), runs_.end(), [&](const auto& other) {
+    return other.second.run->holds_space_before(other.first == client.run ? ask.step : INT64_MAX);
+  });
+  if (ask.outputs == 0 || (ask.outputs & ~run.skipping_outputs()) != 0 || !others_hold_space) {
+    return false;
+  }
+  run.skip(ask.step, ask.time, ask.outputs);
+  log(std::exchange(entry.told_of_skip, true) ? action::Log::debug : action::Log::warning, entry,
+      fmt::format("step {} is skipped because the arena is full. The manifest has every skip",
+                  ask.step));
+  actions_.emplace_back(action::Skip{ask.asker, run.skipped(ask.step)});
+  return may_answer_ = true;
+}
+
+// Another run's later steps do not count, or a busy one could keep this rank waiting for ever.
+bool Core::storage_will_free_space(RunId run, double since_s) const {
+  return std::any_of(runs_.begin(), runs_.end(), [&](const auto& other) {
+    const std::optional<double> draining_s = other.second.run->draining_since_s();
+    return draining_s && (other.first == run || *draining_s <= since_s);
+  });
+}
+
+// Once waiting has proved vain, nobody waits again until the ranks that lag have moved.
+bool Core::waits_for_laggards(RunEntry& entry, const Wait& wait, bool is_last_resort) const {
+  const double waited_s = now_s_ - std::max(wait.since_s, entry.frontier_moved_s);
+  if (is_last_resort) return waited_s < entry.run->policy().close_timeout_s;
+  entry.is_stuck |= waited_s >= patience_with_laggards_s;
+  return !entry.is_stuck;
+}
+
+bool Core::is_far_ahead(const Client& client) const {
+  const RunEntry& entry = runs_.at(client.run);
+  return entry.run->open_step_count() >= max_steps_ahead && !entry.is_stuck &&
+         entry.run->has_open_step_before(entry.run->reached(client.rank) + 1);
+}
+
+void Core::on(event::AwaitRoom& event) {
+  sender(event.asker.client);
+  begin_wait(event.asker.client, {event});
+}
+
+bool Core::try_answer(const event::AwaitRoom& question, Client& client, Wait& wait) {
+  RunEntry& entry = runs_.at(client.run);
+  if (entry.run->is_backlogged() ||
+      (is_far_ahead(client) && waits_for_laggards(entry, wait, false))) {
+    return false;
+  }
+  client.is_held = false;
+  actions_.emplace_back(action::Answer{question.asker});
+  return true;
+}
+
+}  // namespace offramp::core

@@ -1,0 +1,75 @@
+// What the ranks handed over in one step. The core builds it, and once it is complete shares it,
+// unchanging, with the writers. Blocks are places in segments, never bytes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/core/box.hpp"
+#include "daemon/core/description.hpp"
+#include "proto/types.hpp"
+
+namespace offramp::core {
+
+using ClientId = std::uint64_t;
+using RunId = std::uint64_t;
+using SegmentId = std::uint64_t;
+
+inline constexpr SegmentId no_segment = 0;
+
+struct Place {
+  SegmentId segment = no_segment;  // for what is empty
+  std::uint64_t offset = 0;
+};
+
+// As one rank defined it.
+struct Variable {
+  std::string name;
+  Type type = Type::float64;
+  int ndims = 0;
+  std::uint32_t flags = 0;
+  OutputSet outputs = 0;  // whose patterns select it
+};
+
+// Checked against its shape and its segment. Text has one dimension here: its bytes.
+struct Block {
+  std::shared_ptr<const Variable> variable;
+  std::uint32_t rank = 0;
+  Dims shape;  // as this rank sees it
+  Box box;
+  Dims memory_shape;  // of the array at place, if ghosts make that larger than box.count
+  Dims memory_start;  // of the block in that array
+  Place place;
+  std::optional<Place> index;  // box.count[0] global rows, as int64; not yet checked
+  std::uint64_t size_bytes = 0;
+};
+
+struct Step {
+  std::int64_t number = 0;
+  double time = 0;
+  std::uint32_t rank_count = 0;
+  std::vector<Block> blocks;                                     // each rank's in its order
+  std::vector<std::shared_ptr<const Description>> descriptions;  // by rising rank
+  std::vector<std::uint32_t> missing_ranks;
+};
+
+// What became of a step in one output.
+struct Outcome {
+  std::int64_t step = 0;
+  double time = 0;
+  StepState state = StepState::pending;
+  std::string reason;  // unless durable
+  std::uint64_t file_bytes = 0;
+  std::uint32_t crc32 = 0;
+};
+
+// "rank 3", or "ranks 1, 2, 5 and 20 more".
+std::string name_ranks(const std::vector<std::uint32_t>& ranks);
+
+// Breaking one of the core's own rules would risk data, so release builds check them too.
+void require(bool invariant, const char* rule);
+
+}  // namespace offramp::core

@@ -1,0 +1,138 @@
+// Questions that take time. Each is tried when it comes, and again whenever something has changed
+// or a Tick has come. A long wait is logged with what it waits for.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "daemon/core/core.hpp"
+
+namespace offramp::core {
+namespace {
+
+constexpr double tick_s = 0.25;
+constexpr double long_wait_s = 5;
+
+}  // namespace
+
+void Core::begin_wait(ClientId id, Wait wait) {
+  waits_.erase(id);
+  wait.since_s = now_s_;
+  if (!try_answer(id, wait)) waits_.emplace(id, wait);
+}
+
+bool Core::try_answer(ClientId id, Wait& wait) {
+  return std::visit(
+      [&](const auto& question) { return try_answer(question, clients_.at(id), wait); },
+      wait.question);
+}
+
+// The longest waiting first, so that space goes round.
+void Core::answer_waits() {
+  std::vector<std::pair<double, ClientId>> order;
+  order.reserve(waits_.size());
+  for (const auto& [id, wait] : waits_) order.emplace_back(wait.since_s, id);
+  std::sort(order.begin(), order.end());
+  for (const auto& [since_s, id] : order) {
+    if (try_answer(id, waits_.at(id))) waits_.erase(id);
+  }
+}
+
+std::optional<double> Core::next_tick_s() const {
+  if (waits_.empty()) return std::nullopt;
+  double next_s = last_tick_s_ + tick_s;
+  for (const auto& [id, wait] : waits_) {
+    const auto* flush = std::get_if<event::Flush>(&wait.question);
+    if (flush != nullptr && flush->timeout_s >= 0) {
+      next_s = std::min(next_s, wait.since_s + flush->timeout_s);
+    }
+  }
+  return next_s;
+}
+
+void Core::on(event::Tick& /*event*/) {
+  last_tick_s_ = now_s_;
+  may_answer_ = true;
+  constexpr std::array purposes{"for room in the arena", "for queued steps", "in flush",
+                                "in close"};
+  for (const auto& [id, wait] : waits_) {
+    const Client& client = clients_.at(id);
+    RunEntry& entry = runs_.at(client.run);
+    if (now_s_ - std::max(wait.since_s, entry.told_of_wait_s) < long_wait_s) continue;
+    entry.told_of_wait_s = now_s_;
+    const bool is_other_run = entry.run->pending_steps() == 0 && !entry.is_closing;
+    log(action::Log::warning, entry,
+        fmt::format("rank {} has waited {:.0f} s {}: {}", client.rank, now_s_ - wait.since_s,
+                    purposes.at(wait.question.index()),
+                    is_other_run ? "another run is being written" : entry.run->describe_wait()));
+  }
+}
+
+void Core::on(event::Flush& event) {
+  sender(event.asker.client).unseen_faults = 0;
+  begin_wait(event.asker.client, {event});
+}
+
+bool Core::try_answer(const event::Flush& flush, Client& client, Wait& wait) {
+  const Run& run = *runs_.at(client.run).run;
+  if (run.is_settled_through(run.reached(client.rank))) {
+    const Loss loss = flush.judge ? run.verdict() : Loss{};
+    actions_.emplace_back(action::Answer{flush.asker, loss.status, loss.text});
+    return true;
+  }
+  if (!(flush.timeout_s >= 0) || now_s_ < wait.since_s + flush.timeout_s) return false;
+  actions_.emplace_back(
+      action::Answer{flush.asker, Status::timeout,
+                     fmt::format("after {:g} s, {}", flush.timeout_s, run.describe_wait())});
+  return true;
+}
+
+void Core::on(event::Close& event) {
+  finish(sender(event.asker.client));
+  begin_wait(event.asker.client, {event});
+}
+
+bool Core::try_answer(const event::Close& close, Client& client, Wait& wait) {
+  const RunEntry& entry = runs_.at(client.run);
+  const Run& run = *entry.run;
+  // The last to close also wait for the directories to be let go; OutputsClosed answers them.
+  if (run.is_settled_through(client.open_step) && !run.is_deserted()) {
+    const Loss loss = run.verdict();
+    actions_.emplace_back(action::Answer{close.asker, loss.status, loss.text});
+    return true;
+  }
+  const double timeout_s = run.policy().close_timeout_s;
+  if (now_s_ < std::max(wait.since_s, entry.progress_s) + timeout_s) return false;
+  actions_.emplace_back(action::Answer{
+      close.asker,
+      run.has_open_step_before(client.open_step + 1) ? Status::partial : Status::storage,
+      fmt::format("close gave up after {:g} s with no progress: {}. The daemon keeps the data "
+                  "and goes on; the manifest will have the outcome",
+                  timeout_s, run.describe_wait())});
+  return true;
+}
+
+void Core::on(event::OutputsClosed& event) {
+  const RunEntry& entry = runs_.at(event.run);
+  Loss loss = entry.run->verdict();
+  if (!event.fault.empty()) {
+    log(action::Log::error, entry, event.fault);
+    if (loss.status == Status::ok) loss = {Status::storage, event.fault};
+  }
+  for (const ClientId id : entry.clients) {
+    if (const auto wait = waits_.extract(id); !wait.empty()) {
+      actions_.emplace_back(action::Answer{std::get<event::Close>(wait.mapped().question).asker,
+                                           loss.status, loss.text});
+    }
+  }
+  const auto count = [&](StepState state) {
+    return entry.run->tally()[static_cast<std::size_t>(state)];
+  };
+  log(action::Log::info, entry,
+      fmt::format("ended with {} durable, {} partial, {} skipped and {} failed",
+                  count(StepState::durable), count(StepState::partial), count(StepState::skipped),
+                  count(StepState::failed)));
+  actions_.emplace_back(action::RunEnded{event.run, loss.status, loss.text});
+  runs_.erase(event.run);
+}
+
+}  // namespace offramp::core
