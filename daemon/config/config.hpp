@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -79,7 +80,8 @@ struct Config {
   std::vector<Declaration> declarations;
   std::map<std::string, Lossy> lossy_by_variable;  // replaces the output's
   core::Description description;
-  std::vector<Output> outputs;  // at least one
+  std::set<std::string> groups;  // the objects of description that are not variables
+  std::vector<Output> outputs;   // at least one
 };
 
 }  // namespace offramp::config

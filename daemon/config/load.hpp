@@ -28,4 +28,8 @@ struct Sources {
 // that names the file, line and key, or the flag or variable.
 Config load(const Sources& sources);
 
+// The defaults with flags applied, to judge a command line before there is a run. It throws as
+// load does. There is no working directory yet, so scratch stays as it was typed.
+Daemon load_daemon(const std::map<std::string, std::string>& flags);
+
 }  // namespace offramp::config

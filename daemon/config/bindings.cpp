@@ -1,0 +1,333 @@
+#include "daemon/config/bindings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "daemon/config/size.hpp"
+#include "proto/limits.hpp"
+#include "proto/names.hpp"
+
+namespace offramp::config::bindings {
+namespace {
+
+using Kind = Value::Kind;
+
+constexpr std::size_t max_list_entries = 60'000;
+constexpr std::int64_t max_cpu = 65'535;
+constexpr double max_timeout_s = 365 * 24 * 3600;
+
+Words shown_names(const Choices& choices) {
+  Words words;
+  for (auto choice = choices.begin(); choice != choices.end(); ++choice) {
+    const auto is_same = [&](const Choice& other) { return other.number == choice->number; };
+    if (std::none_of(choices.begin(), choice, is_same)) words.push_back(choice->name);
+  }
+  return words;
+}
+
+// A number or a boolean is read as the text that spells it.
+std::string spelling(const Field& field) {
+  if (field.is(Kind::text)) return std::string(trim(field.value().text));
+  return field.is(Kind::list) || field.is(Kind::table) ? "" : toml_of(field.value());
+}
+
+// Calls visit(place, item) for a list's entries, or for those between commas in a single text.
+template <class Visit>
+void for_each_item(const Field& field, Visit visit) {
+  if (field.is(Kind::list)) {
+    for (const Field& item : field.list(max_list_entries)) visit(item, trim(item.text()));
+    return;
+  }
+  const std::string text = field.text();
+  std::string_view rest = text;
+  std::size_t count = 0;
+  do {
+    if (++count > max_list_entries) {
+      field.fail(fmt::format("there are more than {} entries", max_list_entries));
+    }
+    visit(field, trim(proto::take_item(rest)));
+  } while (!rest.empty());
+}
+
+std::string read_cpus(const Field& field) {
+  std::string cpus;
+  if (field.is(Kind::text) && trim(field.value().text).empty()) return cpus;
+  for_each_item(field, [&](const Field& place, std::string_view range) {
+    const std::size_t dash = range.find('-');
+    const auto first = parse_integer(range.substr(0, dash));
+    const auto last = dash == std::string::npos ? first : parse_integer(range.substr(dash + 1));
+    if (!first || !last || *first > *last || *last > max_cpu) {
+      place.fail_expected("CPU numbers such as \"2,6-7\"");
+    }
+    if (!cpus.empty()) cpus += ',';
+    cpus += *first == *last ? std::to_string(*first) : fmt::format("{}-{}", *first, *last);
+  });
+  return cpus;
+}
+
+std::string read_patterns(const Field& field) {
+  std::string patterns;
+  bool only_excludes = true;
+  for_each_item(field, [&](const Field& place, std::string_view pattern) {
+    const bool excludes = pattern.starts_with('!');
+    if (excludes) pattern = trim(pattern.substr(1));
+    // Viewers show a dataset as /fluid/density, and a group as fluid/.
+    while (pattern.starts_with('/')) pattern.remove_prefix(1);
+    while (pattern.ends_with('/')) pattern.remove_suffix(1);
+    if (pattern.empty()) place.fail("a pattern is empty; \"*\" selects every variable");
+    if (pattern.find_first_of(",\n") != std::string::npos) {
+      place.fail(fmt::format("'{}' looks like several patterns; write them as [\"a\", \"b\"]",
+                             excerpt(pattern)));
+    }
+    if (!patterns.empty()) patterns += '\n';
+    if (excludes) patterns += '!';
+    patterns += pattern;
+    only_excludes &= excludes;
+  });
+  if (patterns.empty()) field.fail("the list is empty, so this output would store nothing");
+  if (only_excludes) patterns.insert(0, "*\n");
+  if (patterns.size() > proto::max_pattern_bytes) {
+    field.fail(fmt::format("the patterns are longer than {} bytes", proto::max_pattern_bytes));
+  }
+  return patterns;
+}
+
+Value show_patterns(std::string_view patterns) {
+  Value list{.kind = Kind::list};
+  while (!patterns.empty()) list.add(Value::of(std::string(proto::take_item(patterns, '\n'))));
+  return list;
+}
+
+template <class Number>
+void append_bytes(std::string& bytes, Number number) {
+  bytes.append(reinterpret_cast<const char*>(&number), sizeof number);
+}
+
+core::Attribute read_attribute(const Field& field) {
+  if (field.is(Kind::text)) {
+    if (field.value().text.size() > proto::max_attribute_bytes) {
+      field.fail(fmt::format("the text is longer than {} bytes", proto::max_attribute_bytes));
+    }
+    return {Type::text, field.text()};
+  }
+  if (field.is(Kind::boolean)) return {Type::int8, std::string(1, field.boolean() ? 1 : 0)};
+  const std::vector<Field> items = field.list(proto::max_attribute_bytes / sizeof(double));
+  if (items.empty()) field.fail("an attribute's list needs at least one number");
+  const bool is_real = std::any_of(items.begin(), items.end(),
+                                   [](const Field& item) { return item.is(Kind::real); });
+  core::Attribute attribute{is_real ? Type::float64 : Type::int64};
+  for (const Field& item : items) {
+    if (!item.is(Kind::real) && !item.is(Kind::integer)) {
+      item.fail_expected(field.is(Kind::list) ? "numbers in an attribute's list"
+                                              : "text, a number, a boolean or a list of numbers");
+    }
+    if (is_real) {
+      append_bytes(attribute.bytes, item.is(Kind::real) ? item.value().real : item.real());
+    } else {
+      append_bytes(attribute.bytes, item.value().integer);
+    }
+  }
+  return attribute;
+}
+
+template <class Number>
+Value show_numbers(const std::string& bytes) {
+  std::vector<Number> numbers(bytes.size() / sizeof(Number));
+  std::memcpy(numbers.data(), bytes.data(), bytes.size());
+  return numbers.size() == 1 ? Value::of(numbers.front()) : show_list(numbers);
+}
+
+Value show_attribute(const core::Attribute& attribute) {
+  if (attribute.type == Type::int8) return Value::of(attribute.bytes.front() != 0);
+  if (attribute.type == Type::int64) return show_numbers<std::int64_t>(attribute.bytes);
+  if (attribute.type == Type::float64) return show_numbers<double>(attribute.bytes);
+  return Value::of(attribute.bytes);
+}
+
+void add_attribute(const Field& field, core::Attribute attribute, core::Attributes& attributes) {
+  if (!attributes.emplace(field.key(), std::move(attribute)).second) {
+    field.fail("units is given both as a key and as an attribute");
+  }
+}
+
+void set_flag(Entry& entry, std::uint32_t bit, bool is_set) {
+  entry.declaration.flags = (entry.declaration.flags & ~bit) | (is_set ? bit : 0);
+}
+
+}  // namespace
+
+int read_choice(const Field& field, const Choices& choices) {
+  const std::string typed = spelling(field);
+  std::string word = lower(typed);
+  std::replace(word.begin(), word.end(), '_', '-');
+  for (const Choice& choice : choices) {
+    if (lower(choice.name) == word) return choice.number;
+  }
+  const Words names = shown_names(choices);
+  field.fail_expected(alternatives(names), typed.size() > 1 ? suggestion(typed, names) : "");
+}
+
+Value show_choice(int number, const Choices& choices) {
+  for (const Choice& choice : choices) {
+    if (choice.number == number) return Value::of(std::string(choice.name));
+  }
+  return {};
+}
+
+std::string word_choices(const Choices& choices) {
+  std::string result;
+  for (const std::string_view name : shown_names(choices)) {
+    result += fmt::format("{}`{}`", result.empty() ? "" : ", ", name);
+  }
+  return result;
+}
+
+std::string read_name(const Field& field, NameCheck check) {
+  std::string name = field.text();
+  field.check_name(name, check(name));
+  return name;
+}
+
+std::vector<std::string> read_names(const Field& field, NameCheck check) {
+  std::vector<std::string> names;
+  for_each_item(field, [&](const Field& place, std::string_view name) {
+    place.check_name(name, check(name));
+    names.emplace_back(name);
+  });
+  return names;
+}
+
+std::vector<double> read_reals(const Field& field) {
+  std::vector<double> reals;
+  for (const Field& item : field.list(3)) reals.push_back(item.real());
+  return reals;
+}
+
+void read_attributes(const Field& field, bool on_root, core::Attributes& attributes) {
+  for (const Field& item : field.table()) {
+    item.check_name(item.key(), proto::attribute_fault(item.key(), on_root));
+    add_attribute(item, read_attribute(item), attributes);
+  }
+}
+
+Value show_attributes(const core::Attributes& attributes) {
+  Value table{.kind = attributes.empty() ? Kind::none : Kind::table};
+  for (const auto& [name, attribute] : attributes) table.add(show_attribute(attribute), name);
+  return table;
+}
+
+Binding arena() {
+  const auto read = [](const Field& field) {
+    const std::string typed = spelling(field);
+    const auto bytes = parse_size(typed);
+    if (!bytes) {
+      const bool has_comma = typed.find(',') != std::string::npos;
+      field.fail_expected("a size such as \"512MiB\" or \"1.5G\"",
+                          has_comma ? "; a comma could mark decimals or thousands" : "");
+    }
+    if (*bytes < proto::min_arena_bytes) {
+      field.fail_expected("at least " + format_size(proto::min_arena_bytes),
+                          parse_real(typed) ? "; a number with no unit counts bytes" : "");
+    }
+    return *bytes;
+  };
+  return bind_member("size", &Daemon::arena_bytes, read, [](std::uint64_t bytes) {
+    Value shown = Value::of(static_cast<std::int64_t>(bytes));
+    shown.text = format_exact_size(bytes);
+    return shown;
+  });
+}
+
+Binding close_timeout() {
+  const auto read = [](const Field& field) {
+    const auto seconds = parse_duration(spelling(field));
+    if (!seconds) field.fail_expected("seconds, or a duration such as \"30s\" or \"5min\"");
+    if (*seconds <= 0 || *seconds > max_timeout_s) {
+      field.fail_expected("a duration above 0 and of at most a year");
+    }
+    return *seconds;
+  };
+  return bind_member("duration", &Daemon::close_timeout_s, read,
+                     [](double seconds) { return Value::of(seconds); });
+}
+
+Binding cpus() {
+  return bind_member("list of CPUs", &Daemon::cpus, read_cpus, show_text);
+}
+
+Binding patterns() {
+  return bind_member("list of patterns", &Output::patterns, read_patterns, show_patterns);
+}
+
+Binding keep_bits() {
+  constexpr std::int64_t most = std::numeric_limits<double>::digits - 1;
+  return bind_member(
+      "integer " + range_phrase(0, most), &Lossy::keep_bits,
+      [](const Field& field) { return static_cast<int>(field.integer(0, most)); },
+      [](std::optional<int> bits) { return bits ? Value::of(std::int64_t{*bits}) : Value{}; });
+}
+
+Binding absolute_error() {
+  const auto read = [](const Field& field) {
+    if (field.real() <= 0) field.fail_expected("a number above 0");
+    return field.real();
+  };
+  return bind_member(
+      "number above 0", &Lossy::absolute_error, read,
+      [](std::optional<double> bound) { return bound ? Value::of(*bound) : Value{}; });
+}
+
+Binding type(const Choices& choices) {
+  return {word_choices(choices),
+          [=](const Field& field, Entry& entry) {
+            entry.type = static_cast<Type>(read_choice(field, choices));
+          },
+          [=](const Entry& entry) {
+            return entry.type ? show_choice(static_cast<int>(*entry.type), choices) : Value{};
+          }};
+}
+
+Binding flag(std::uint32_t bit) {
+  return {"boolean",
+          [=](const Field& field, Entry& entry) { set_flag(entry, bit, field.boolean()); },
+          [=](const Entry& entry) {
+            return (entry.declaration.flags & bit) != 0 ? Value::of(true) : Value{};
+          }};
+}
+
+Binding order() {
+  const Choices choices{{"C", 0}, {"F", 1}, {"row-major", 0}, {"column-major", 1}, {"fortran", 1}};
+  return {word_choices(choices),
+          [=](const Field& field, Entry& entry) {
+            set_flag(entry, flag_column_major, read_choice(field, choices) == 1);
+          },
+          [=](const Entry& entry) {
+            const bool is_set = (entry.declaration.flags & flag_column_major) != 0;
+            return is_set ? show_choice(1, choices) : Value{};
+          }};
+}
+
+Binding units() {
+  return {"text",
+          [](const Field& field, Entry& entry) {
+            // CF's unit for a pure number is 1, which people leave unquoted.
+            add_attribute(field,
+                          field.is(Kind::text) ? read_attribute(field)
+                                               : core::Attribute{Type::text, field.text()},
+                          entry.notes.attributes);
+          },
+          // It is shown among the attributes.
+          [](const Entry&) { return Value{}; }};
+}
+
+Binding attributes() {
+  return {"table",
+          [](const Field& field, Entry& entry) {
+            read_attributes(field, false, entry.notes.attributes);
+          },
+          [](const Entry& entry) { return show_attributes(entry.notes.attributes); }};
+}
+
+}  // namespace offramp::config::bindings

@@ -1,0 +1,136 @@
+// The kinds of value that settings have. Each function ties one to a member of an Entry's part,
+// with the way to read it, to show it, and to word it in the reference.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "daemon/config/path.hpp"
+#include "daemon/config/settings.hpp"
+#include "daemon/config/words.hpp"
+
+namespace offramp::config::bindings {
+
+inline constexpr std::int64_t no_limit = std::numeric_limits<std::int64_t>::max();
+
+using NameCheck = const char* (*)(std::string_view name);
+
+// A name of an enumerator. Its first is the one shown, and any others are aliases.
+struct Choice {
+  template <class Enum>
+  Choice(std::string_view choice_name, Enum enumerator)
+      : name(choice_name), number(static_cast<int>(enumerator)) {}
+
+  std::string_view name;
+  int number;
+};
+using Choices = std::vector<Choice>;
+
+int read_choice(const Field& field, const Choices& choices);
+Value show_choice(int number, const Choices& choices);
+std::string word_choices(const Choices& choices);
+std::string read_name(const Field& field, NameCheck check);
+std::vector<std::string> read_names(const Field& field, NameCheck check);
+std::vector<double> read_reals(const Field& field);
+
+// With reserved names judged as for the file (on_root), or as for a group or variable.
+void read_attributes(const Field& field, bool on_root, core::Attributes& attributes);
+Value show_attributes(const core::Attributes& attributes);
+
+Binding arena();
+Binding close_timeout();
+Binding cpus();
+Binding patterns();
+Binding keep_bits();
+Binding absolute_error();
+Binding type(const Choices& choices);
+Binding flag(std::uint32_t bit);
+Binding order();
+Binding units();
+Binding attributes();
+
+template <class Part, class SomeEntry>
+auto& part_of(SomeEntry& entry) {
+  if constexpr (std::is_same_v<Part, Daemon>) return entry.daemon;
+  if constexpr (std::is_same_v<Part, Output>) return entry.output;
+  if constexpr (std::is_same_v<Part, Lossy>) return entry.lossy;
+  if constexpr (std::is_same_v<Part, core::Notes>) return entry.notes;
+  if constexpr (std::is_same_v<Part, core::Mesh>) return entry.mesh;
+}
+
+// read takes a Field and gives the member's value; show takes that and gives a Value.
+template <class Part, class Member, class Read, class Show>
+Binding bind_member(std::string type, Member Part::*member, Read read, Show show) {
+  return {std::move(type),
+          [=](const Field& field, Entry& entry) {
+            part_of<Part>(entry).*member = static_cast<Member>(read(field));
+          },
+          [=](const Entry& entry) { return show(part_of<Part>(entry).*member); }};
+}
+
+inline Value show_text(const std::string& text) {
+  return text.empty() ? Value{} : Value::of(text);
+}
+
+template <class Item>
+Value show_list(const std::vector<Item>& items) {
+  Value list{.kind = items.empty() ? Value::Kind::none : Value::Kind::list};
+  for (const Item& item : items) list.add(Value::of(item));
+  return list;
+}
+
+template <class Part>
+Binding boolean(bool Part::*member) {
+  return bind_member(
+      "boolean", member, [](const Field& field) { return field.boolean(); },
+      [](bool value) { return Value::of(value); });
+}
+
+template <class Part, class Integer>
+Binding integer(Integer Part::*member, std::int64_t least, std::int64_t most = no_limit) {
+  return bind_member(
+      "integer " + range_phrase(least, most), member,
+      [=](const Field& field) { return field.integer(least, most); },
+      [](std::int64_t value) { return Value::of(value); });
+}
+
+template <class Part, class Enum>
+Binding choice(Enum Part::*member, const Choices& choices) {
+  return bind_member(
+      word_choices(choices), member,
+      [=](const Field& field) { return read_choice(field, choices); },
+      [=](Enum value) { return show_choice(static_cast<int>(value), choices); });
+}
+
+template <class Part>
+Binding path(std::filesystem::path Part::*member) {
+  return bind_member("path", member, read_path, [](const std::filesystem::path& value) {
+    Value shown = show_text(value.string());
+    shown.is_path = true;
+    return shown;
+  });
+}
+
+template <class Part>
+Binding name(std::string Part::*member, NameCheck check) {
+  return bind_member(
+      "name", member, [=](const Field& field) { return read_name(field, check); }, show_text);
+}
+
+template <class Part>
+Binding names(std::vector<std::string> Part::*member, NameCheck check) {
+  return bind_member(
+      "list of names", member, [=](const Field& field) { return read_names(field, check); },
+      show_list<std::string>);
+}
+
+template <class Part>
+Binding reals(std::vector<double> Part::*member) {
+  return bind_member("list of numbers", member, read_reals, show_list<double>);
+}
+
+}  // namespace offramp::config::bindings

@@ -1,0 +1,19 @@
+// Prints the settings in force, and the reference of all settings.
+#pragma once
+
+#include <string>
+
+#include "daemon/config/config.hpp"
+
+namespace offramp::config {
+
+// A config that loads to the same settings, from any working directory.
+std::string to_toml(const Config& config);
+
+// The same keys as one JSON object on one line. arena is in bytes, and close_timeout in seconds.
+std::string to_json(const Config& config);
+
+// The key tables of docs/config.md.
+std::string reference_markdown();
+
+}  // namespace offramp::config

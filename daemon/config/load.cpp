@@ -1,0 +1,357 @@
+#include "daemon/config/load.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "daemon/config/bindings.hpp"
+#include "daemon/config/document.hpp"
+#include "daemon/config/path.hpp"
+#include "daemon/config/settings.hpp"
+#include "daemon/config/variable.hpp"
+#include "daemon/os/error.hpp"
+#include "proto/names.hpp"
+
+namespace offramp::config {
+namespace {
+
+using Kind = Value::Kind;
+
+// All that is understood but that this version cannot do. field is the last thing read into entry.
+void refuse_what_is_lacking(const Field& field, const Entry& entry) {
+  if (entry.daemon.nodes > 0) {
+    field.fail("this version writes from one node and has no dedicated nodes; leave it at 0");
+  }
+  if (entry.output.layout == Layout::per_node) {
+    field.fail("this version writes from one node and has no per-node layout; use \"shared\"");
+  }
+}
+
+[[noreturn]] void refuse_section(const Field& section) {
+  const std::string& key = section.key();
+  if (key == "analysis") section.fail("this version has no analyses; take [[analysis]] away");
+  if (key == "stream") section.fail("this version has no live streams; take [stream] away");
+  const Words known{"daemon", "parameters", "variables", "attributes",
+                    "groups", "meshes",     "output"};
+  const bool has_header = section.is(Kind::table) || section.is(Kind::list);
+  std::string hint = section.is(Kind::table) ? "" : home_of(key);
+  if (hint.empty()) hint = suggestion(key, known);
+  if (hint.empty()) hint = "; the sections are " + alternatives(known);
+  section.fail((has_header ? "unknown section" : "unknown key") + hint);
+}
+
+void read_setting(Section section, const Field& field, Entry& entry) {
+  setting_for(section, field).binding.read(field, entry);
+  refuse_what_is_lacking(field, entry);
+}
+
+Entry read_entry(Section section, const Field& table) {
+  Entry entry;
+  for (const Field& field : table.table()) read_setting(section, field, entry);
+  if (entry.lossy.keep_bits && entry.lossy.absolute_error) {
+    table.at("absolute_error").fail("give either this or keep_bits, not both");
+  }
+  return entry;
+}
+
+// The key to blame for an entry's being lossy.
+Field lossy_key(const Field& table, const Lossy& lossy) {
+  if (lossy.keep_bits) return table.at("keep_bits");
+  return table.at(lossy.absolute_error ? "absolute_error" : "narrow");
+}
+
+// What the environment or a flag says for a key of [daemon].
+struct Override {
+  std::string place;
+  Value value;
+};
+
+std::map<std::string, Override> overrides_in(const Sources& sources) {
+  std::map<std::string, Override> overrides;
+  const auto add = [&](const std::string& key, std::string place, const std::string& text) {
+    overrides[key] = {std::move(place), {.kind = Kind::text, .text = text, .key = key}};
+  };
+  for (const Setting& setting : settings()) {
+    if (setting.section != Section::daemon) continue;
+    const auto found = sources.environment.find("OFFRAMP_" + upper(setting.key));
+    // `OFFRAMP_CORES= command` is how a shell takes a variable back.
+    if (found == sources.environment.end() || found->second.empty()) continue;
+    add(std::string(setting.key), found->first, found->second);
+  }
+  for (const auto& [name, text] : sources.flags) {
+    std::string key = name;
+    std::string flag = "--" + excerpt(name);
+    std::replace(key.begin(), key.end(), '-', '_');
+    std::replace(flag.begin(), flag.end(), '_', '-');
+    add(key, flag, text);
+  }
+  return overrides;
+}
+
+// table is the file's [daemon], if it has one.
+Daemon read_daemon(const Sources& sources, const Field* table) {
+  const std::map<std::string, Override> overrides = overrides_in(sources);
+  Entry entry;
+  for (const Field& field : table != nullptr ? table->table() : std::vector<Field>{}) {
+    if (overrides.contains(field.key())) {
+      Entry overridden;
+      setting_for(Section::daemon, field).binding.read(field, overridden);
+    } else {
+      read_setting(Section::daemon, field, entry);
+    }
+  }
+  for (const auto& [key, given] : overrides) {
+    read_setting(Section::daemon, Field(given.value, sources, given.place), entry);
+  }
+  return entry.daemon;
+}
+
+class Loader {
+ public:
+  explicit Loader(const Sources& sources)
+      : sources_(sources), root_(parse_document(sources.text, file_name(sources))) {}
+
+  Config load() {
+    const Field root(root_, sources_, "");
+    // Expressions may use a parameter from further down.
+    if (root.has("parameters")) read_parameters(root.at("parameters"));
+    for (const Part& part : parts_of(root)) (this->*part.read)(part.field);
+    if (!root.has("daemon")) config_.daemon = read_daemon(sources_, nullptr);
+    check_paths();
+    check_mesh_parts();
+    if (config_.outputs.empty()) config_.outputs.push_back(completed(Output{}, false));
+    if (config_.daemon.scratch.empty()) config_.daemon.scratch = config_.outputs.front().directory;
+    return std::move(config_);
+  }
+
+ private:
+  // A table that can be judged by itself.
+  struct Part {
+    Field field;
+    void (Loader::*read)(const Field&);
+  };
+
+  struct Variable {
+    Field table;
+    std::optional<Type> type;
+    Lossy lossy;
+  };
+
+  // In the file's order, in which sections may take turns.
+  static std::vector<Part> parts_of(const Field& root) {
+    std::vector<Part> parts;
+    const auto add_each = [&](const Field& section, void (Loader::*read)(const Field&)) {
+      if (!section.is(Kind::table)) {
+        section.fail_expected(fmt::format("tables with headers like [{}.NAME]", section.key()),
+                              home_of(section.key()));
+      }
+      for (const Field& table : section.table()) parts.push_back({table, read});
+    };
+    for (const Field& section : root.table()) {
+      const std::string& key = section.key();
+      if (key == "daemon") {
+        parts.push_back({section, &Loader::add_daemon});
+      } else if (key == "attributes") {
+        parts.push_back({section, &Loader::add_file_attributes});
+      } else if (key == "output") {
+        for (const Field& table : section.list(proto::max_outputs)) {
+          parts.push_back({table, &Loader::add_output});
+        }
+      } else if (key == "variables") {
+        check_count(section, proto::max_variables);
+        add_each(section, &Loader::add_variable);
+      } else if (key == "groups") {
+        add_each(section, &Loader::add_group);
+      } else if (key == "meshes") {
+        add_each(section, &Loader::add_mesh);
+      } else if (key != "parameters") {
+        parts.push_back({section, &Loader::add_unknown});
+      }
+    }
+    std::stable_sort(parts.begin(), parts.end(), [](const Part& a, const Part& b) {
+      return a.field.value().line < b.field.value().line;
+    });
+    return parts;
+  }
+
+  static void check_count(const Field& section, std::size_t most) {
+    const std::size_t count = section.value().items.size();
+    if (count > most) section.fail(fmt::format("there are {}, and the limit is {}", count, most));
+  }
+
+  void read_parameters(const Field& table) {
+    check_count(table, proto::max_parameters);
+    for (const Field& field : table.table()) {
+      field.check_name(field.key(), proto::parameter_fault(field.key()));
+      const Value number = field.number();
+      if (number.kind == Kind::integer) {
+        config_.parameters[field.key()] = number.integer;
+      } else {
+        config_.parameters[field.key()] = number.real;
+      }
+    }
+  }
+
+  void add_unknown(const Field& section) { refuse_section(section); }
+
+  void add_daemon(const Field& table) { config_.daemon = read_daemon(sources_, &table); }
+
+  void add_file_attributes(const Field& table) {
+    core::Attributes attributes;
+    bindings::read_attributes(table, true, attributes);
+    if (!attributes.empty()) config_.description.objects[""].attributes = std::move(attributes);
+  }
+
+  void add_group(const Field& table) {
+    table.check_name(table.key(), proto::path_fault(table.key()));
+    Entry entry = read_entry(Section::group, table);
+    groups_.push_back(table);
+    if (entry.notes.attributes.empty()) return;
+    config_.description.objects[table.key()] = std::move(entry.notes);
+    config_.groups.insert(table.key());
+  }
+
+  void add_variable(const Field& table) {
+    table.check_name(table.key(), proto::path_fault(table.key()));
+    Entry entry = read_entry(Section::variable, table);
+    if (entry.lossy.any() && entry.type && (is_integer(*entry.type) || entry.type == Type::text)) {
+      lossy_key(table, entry.lossy)
+          .fail(fmt::format("lossy settings are for floating-point and complex variables, not {}",
+                            offramp::name_of(*entry.type)));
+    }
+    variables_.emplace(table.key(), Variable{table, entry.type, entry.lossy});
+    config::add_variable(table, std::move(entry), config_);
+  }
+
+  void add_mesh(const Field& table) {
+    table.check_name(table.key(), proto::label_fault(table.key()));
+    core::Mesh mesh = read_entry(Section::mesh, table).mesh;
+    if (!table.has("kind")) table.fail("the mesh needs a kind, such as kind = \"uniform\"");
+    if (mesh.kind == MeshKind::uniform && mesh.spacing.empty()) {
+      table.fail("a uniform mesh needs a spacing, with an entry for each dimension");
+    }
+    for (const char* key : {"origin", "spacing"}) {
+      if (mesh.kind != MeshKind::uniform && table.has(key)) {
+        table.at(key).fail("only a uniform mesh has this");
+      }
+    }
+    if (mesh.origin.empty()) mesh.origin.resize(mesh.spacing.size());
+    if (const char* fault = mesh.fault()) table.fail(fmt::format("the mesh {}", fault));
+    config_.description.meshes[table.key()] = std::move(mesh);
+    meshes_.push_back(table);
+  }
+
+  void add_output(const Field& table) {
+    const Entry entry = read_entry(Section::output, table);
+    Output output = completed(entry.output, table.has("priority"));
+    output.lossy = entry.lossy;
+    if (output.lossless && output.lossy.any()) {
+      lossy_key(table, output.lossy).fail("this is lossy, but the output has lossless = true");
+    }
+    check_codec(table, output);
+    for (const Output& other : config_.outputs) {
+      if (other.name != output.name) continue;
+      table.at("name").fail(fmt::format(
+          "an output above is named '{}' too; give each a name of its own", excerpt(output.name)));
+    }
+    config_.outputs.push_back(std::move(output));
+  }
+
+  // With the defaults that depend on other things.
+  Output completed(Output output, bool has_priority) const {
+    if (output.name.empty()) output.name = sources_.run_name;
+    if (output.directory.empty()) {
+      output.directory = resolve(sources_.run_name + "-output", sources_);
+    }
+    if (!has_priority) output.priority = output.when_full == WhenFull::block ? 1 : 0;
+    return output;
+  }
+
+  void check_codec(const Field& table, const Output& output) const {
+    // auto chooses among whichever codecs there are.
+    const bool is_usable = output.compress == Codec::none ||
+                           sources_.codecs.contains(output.compress) ||
+                           (output.compress == Codec::automatic && !sources_.codecs.empty());
+    if (!is_usable) {
+      Words usable{name_of(Codec::none)};
+      for (const Codec codec : sources_.codecs) {
+        if (codec != Codec::none) usable.push_back(name_of(codec));
+      }
+      table.at("compress")
+          .fail(fmt::format("this build of offramp lacks {}; use {}", name_of(output.compress),
+                            alternatives(usable)));
+    }
+    if (output.compress == Codec::deflate && output.level > 3) {
+      table.at("level").fail_expected("0 to 3 for deflate", "; these are ISA-L's, not gzip's");
+    }
+    if (output.compress == Codec::zstd && output.level < 1) {
+      table.at("level").fail_expected("1 to 19 for zstd");
+    }
+  }
+
+  // A file cannot hold a dataset and a group at one path.
+  void check_paths() const {
+    const auto check_parents = [&](const Field& table) {
+      const std::string_view path = table.key();
+      for (std::size_t end = path.find('/'); end != std::string::npos;
+           end = path.find('/', end + 1)) {
+        if (!variables_.contains(path.substr(0, end))) continue;
+        table.fail(fmt::format("'{}' is a variable, so it cannot also be a group",
+                               excerpt(path.substr(0, end))));
+      }
+    };
+    for (const auto& [name, variable] : variables_) check_parents(variable.table);
+    for (const Field& group : groups_) {
+      if (variables_.contains(group.key())) group.fail("a variable has this name too");
+      check_parents(group);
+    }
+  }
+
+  void check_mesh_parts() const {
+    for (const Field& table : meshes_) {
+      const core::Mesh& mesh = config_.description.meshes.at(table.key());
+      for (const std::string& name : mesh.parts()) {
+        const auto found = variables_.find(name);
+        if (found == variables_.end() || !found->second.lossy.any()) continue;
+        lossy_key(found->second.table, found->second.lossy)
+            .fail(fmt::format("the mesh '{}' is made of this variable, and a mesh is never lossy",
+                              excerpt(table.key())));
+      }
+      check_integers(table.at("connectivity"), mesh.connectivity);
+      check_integers(table.at("cell_types"), mesh.cell_types);
+      check_integers(table.at("cell_sizes"), mesh.cell_sizes);
+    }
+  }
+
+  void check_integers(const Field& field, const std::string& name) const {
+    const auto found = variables_.find(name);
+    if (found == variables_.end()) return;
+    if (const auto type = found->second.type; type && !is_integer(*type)) {
+      field.fail(
+          fmt::format("'{}' must hold integers, not {}", excerpt(name), offramp::name_of(*type)));
+    }
+  }
+
+  const Sources& sources_;
+  const Value root_;
+  Config config_;
+  std::map<std::string_view, Variable> variables_;
+  std::vector<Field> groups_;
+  std::vector<Field> meshes_;
+};
+
+}  // namespace
+
+Config load(const Sources& sources) {
+  if (const char* fault = proto::file_stem_fault(sources.run_name)) {
+    throw Error(Status::config,
+                fmt::format("the run's name '{}' {}", excerpt(sources.run_name), fault));
+  }
+  return Loader(sources).load();
+}
+
+Daemon load_daemon(const std::map<std::string, std::string>& flags) {
+  return read_daemon({.flags = flags}, nullptr);
+}
+
+}  // namespace offramp::config

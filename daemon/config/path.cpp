@@ -1,0 +1,86 @@
+#include "daemon/config/path.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "daemon/config/source_text.hpp"
+#include "daemon/config/words.hpp"
+
+namespace offramp::config {
+namespace {
+
+constexpr std::size_t max_path_bytes = 4095;
+
+const std::string& environment_value(const Field& field, std::string_view name) {
+  const Sources& sources = field.sources();
+  const auto found = sources.environment.find(std::string(name));
+  if (found == sources.environment.end()) {
+    // Rank 0 looks for the names in the bytes as they are, and passes on those alone.
+    const char* more = field.value().line == 0  ? ", or was not expanded by the shell"
+                       : is_utf16(sources.text) ? ", or the config must be saved as UTF-8 to use it"
+                                                : "";
+    field.fail(fmt::format("${} is not set{}", excerpt(name), more));
+  }
+  if (found->second.empty()) field.fail(fmt::format("${} is empty", excerpt(name)));
+  return found->second;
+}
+
+// Takes NAME or {NAME} off the front of rest.
+std::string_view take_name(const Field& field, std::string_view& rest) {
+  const bool has_braces = rest.starts_with('{');
+  if (has_braces) rest.remove_prefix(1);
+  const std::string_view name(rest.begin(),
+                              std::find_if_not(rest.begin(), rest.end(), is_word_character));
+  rest.remove_prefix(name.size());
+  if (name.empty() || (has_braces && !rest.starts_with('}'))) {
+    field.fail("a '$' in a path starts $NAME or ${NAME}; write $$ for a dollar sign");
+  }
+  if (has_braces) rest.remove_prefix(1);
+  return name;
+}
+
+std::string expand(const Field& field, std::string_view rest) {
+  std::string path;
+  if (rest == "~" || rest.starts_with("~/")) {
+    path = environment_value(field, "HOME");
+    rest.remove_prefix(1);
+  } else if (rest.starts_with('~')) {
+    field.fail("only ~ and ~/ are expanded; write the whole path, or ./~ for a name with a tilde");
+  }
+  while (!rest.empty()) {
+    const char c = rest.front();
+    rest.remove_prefix(1);
+    if (c != '$') {
+      path += c;
+    } else if (rest.starts_with('$')) {
+      path += c;
+      rest.remove_prefix(1);
+    } else {
+      path += environment_value(field, take_name(field, rest));
+    }
+    if (path.size() > max_path_bytes) {
+      field.fail(fmt::format("the path is longer than {} bytes", max_path_bytes));
+    }
+  }
+  return path;
+}
+
+}  // namespace
+
+std::filesystem::path read_path(const Field& field) {
+  const std::string typed = field.text();
+  if (trim(typed).empty()) field.fail("the path is empty; write \".\" for the working directory");
+  if (std::any_of(typed.begin(), typed.end(), [](unsigned char byte) { return byte < 0x20; })) {
+    field.fail("the path has a control character; write / between folders, not a backslash");
+  }
+  if (field.sources().working_directory.empty()) return typed;
+  return resolve(expand(field, typed), field.sources());
+}
+
+std::filesystem::path resolve(const std::filesystem::path& path, const Sources& sources) {
+  const std::filesystem::path normal = (sources.working_directory / path).lexically_normal();
+  return normal.has_filename() ? normal : normal.parent_path();
+}
+
+}  // namespace offramp::config

@@ -1,0 +1,16 @@
+// Paths in a config: `~`, `$NAME`, `${NAME}` and `$$`, and the working directory.
+#pragma once
+
+#include <filesystem>
+
+#include "daemon/config/field.hpp"
+
+namespace offramp::config {
+
+// Expanded, absolute and lexically normal. As typed if the sources have no working directory.
+std::filesystem::path read_path(const Field& field);
+
+// Absolute and lexically normal, with no '/' at the end.
+std::filesystem::path resolve(const std::filesystem::path& path, const Sources& sources);
+
+}  // namespace offramp::config

@@ -1,0 +1,235 @@
+#include "daemon/config/settings.hpp"
+
+#include <array>
+
+#include "daemon/config/bindings.hpp"
+#include "daemon/config/variable.hpp"
+#include "proto/names.hpp"
+
+namespace offramp::config {
+namespace {
+
+using namespace bindings;
+using core::Mesh;
+using core::Notes;
+
+// In the order of Codec.
+constexpr std::array<std::string_view, 5> codec_names{"none", "deflate", "zstd", "zfp", "auto"};
+
+Choices codecs() {
+  Choices choices;
+  for (const std::string_view name : codec_names) choices.emplace_back(name, choices.size());
+  choices.insert(choices.end(), {{"false", Codec::none},
+                                 {"off", Codec::none},
+                                 {"gzip", Codec::deflate},
+                                 {"zlib", Codec::deflate}});
+  return choices;
+}
+
+// "real", "long" and "complex" are left out: their size depends on who is asked.
+Choices types() {
+  Choices choices;
+  for (int number = 1; is_type(number); ++number) {
+    choices.emplace_back(offramp::name_of(static_cast<Type>(number)), number);
+  }
+  choices.insert(choices.end(), {{"double", Type::float64},
+                                 {"float", Type::float32},
+                                 {"int", Type::int32},
+                                 {"integer", Type::int32},
+                                 {"short", Type::int16},
+                                 {"string", Type::text}});
+  return choices;
+}
+
+// clang-format off
+std::vector<Setting> make_settings() {
+  constexpr Section daemon = Section::daemon;
+  constexpr Section output = Section::output;
+  constexpr Section variable = Section::variable;
+  constexpr Section mesh = Section::mesh;
+  return {
+    {daemon, "cores", integer(&Daemon::cores, 0, 1024), "",
+     "Dedicated cores on each node. With 0, output is synchronous."},
+    {daemon, "nodes", integer(&Daemon::nodes, 0, 65'536), "",
+     "Dedicated nodes. This version takes only 0."},
+    {daemon, "arena", arena(), "",
+     "Shared memory on each node: a hard limit, of at least 64 KiB."},
+    {daemon, "cpus", cpus(), "cores that no rank is bound to",
+     "The dedicated cores by number, such as `\"2,6-7\"`."},
+    {daemon, "io", choice(&Daemon::io, {{"auto", Io::automatic}, {"posix", Io::posix}}), "",
+     "`auto` writes through io_uring where the system allows it."},
+    {daemon, "direct_io", boolean(&Daemon::direct_io), "",
+     "Write past the page cache where the file system allows it."},
+    {daemon, "close_timeout", close_timeout(), "",
+     "`offramp_close` gives up after this long with no progress."},
+    {daemon, "scratch", path(&Daemon::scratch), "the first output's directory",
+     "Where blocks wait when an unfinished step does not fit in the arena."},
+    {daemon, "log_level",
+     choice(&Daemon::log_level, {{"debug", LogLevel::debug}, {"info", LogLevel::info},
+                                 {"warning", LogLevel::warning}, {"warn", LogLevel::warning},
+                                 {"error", LogLevel::error}}), "",
+     "The least severe messages that the daemon logs."},
+
+    {output, "name", name(&Output::name, proto::file_stem_fault), "the run's name",
+     "Begins the names of its files. Each output has its own."},
+    {output, "directory", path(&Output::directory), "`<run name>-output`",
+     "Where its files go. Outputs may share one."},
+    {output, "variables", patterns(), "",
+     "The variables that it stores."},
+    {output, "every", integer(&Output::every, 1), "",
+     "It stores the steps whose number this divides."},
+    {output, "when_full",
+     choice(&Output::when_full, {{"block", WhenFull::block}, {"skip", WhenFull::skip}}), "",
+     "When the arena is full, the ranks wait, or the step is dropped and recorded as skipped."},
+    {output, "layout",
+     choice(&Output::layout, {{"shared", Layout::shared}, {"per-node", Layout::per_node}}), "",
+     "`shared` is one file for each step. This version takes only that."},
+    {output, "compress", choice(&Output::compress, codecs()), "",
+     "The codec. `auto` compresses as much as the time between steps allows."},
+    {output, "level", integer(&Output::level, 0, 19), "",
+     "The codec's effort: 0 to 3 for `deflate`, and 1 to 19 for `zstd`."},
+    {output, "keep_bits", keep_bits(), "all",
+     "Lossy: the mantissa bits kept, rounding to nearest."},
+    {output, "absolute_error", absolute_error(), "none",
+     "Lossy: the most that a stored value may differ. Not with `keep_bits`."},
+    {output, "narrow", boolean(&Lossy::narrow), "",
+     "Lossy: store float64 as float32, and complex128 as complex64."},
+    {output, "lossless", boolean(&Output::lossless), "",
+     "Ignore the variables' own lossy settings, as a checkpoint should."},
+    {output, "keep_last", integer(&Output::keep_last, 0), "",
+     "Delete all but this many of the latest durable steps. 0 keeps all."},
+    {output, "priority", integer(&Output::priority, -1'000'000, 1'000'000),
+     "1 if it blocks, 0 if it skips",
+     "An output with a higher one is written first."},
+    {output, "xdmf", boolean(&Output::xdmf), "",
+     "Keep an XDMF file of the series, for ParaView and VisIt."},
+
+    {variable, "type", type(types()), "none",
+     "Declares the variable. Without it, the entry describes one that the code defines."},
+    {variable, "shape", extents(&Declaration::shape), "a scalar",
+     "The global shape. The slowest dimension may be `\"joined\"`."},
+    {variable, "start", extents(&Declaration::start), "set by the code",
+     "Where this rank's block starts. A joined variable needs none."},
+    {variable, "count", extents(&Declaration::count), "set by the code",
+     "The size of this rank's block, without ghosts."},
+    {variable, "ghosts", ghosts(), "none",
+     "Cells around the block that are not stored: an entry for each dimension, or one for all."},
+    {variable, "constant", flag(flag_constant), "`false`",
+     "Written once, and stored with every later step."},
+    {variable, "per_rank", flag(flag_per_rank), "`false`",
+     "No global shape: each block is a dataset. `count` or `shape` gives the block."},
+    {variable, "order", order(), "`\"C\"`",
+     "With `F`, this entry's lists start with the fastest dimension, as in Fortran."},
+    {variable, "units", units(), "none",
+     "The attribute `units`."},
+    {variable, "dimensions", names(&Notes::dimensions, proto::label_fault), "none",
+     "A name for each dimension."},
+    {variable, "components", names(&Notes::components, proto::label_fault), "none",
+     "Makes it a vector, and names the entries of its fastest dimension."},
+    {variable, "mesh", name(&Notes::mesh, proto::label_fault), "none",
+     "The mesh that it lies on, from the config or the code."},
+    {variable, "centering",
+     choice(&Notes::centering, {{"nodes", Centering::nodes}, {"node", Centering::nodes},
+                                {"cells", Centering::cells}, {"cell", Centering::cells}}), "",
+     "Where on the mesh its values are."},
+    {variable, "attributes", attributes(), "none",
+     "Its attributes."},
+    {variable, "keep_bits", keep_bits(), "the output's",
+     "As for an output."},
+    {variable, "absolute_error", absolute_error(), "the output's",
+     "As for an output."},
+    {variable, "narrow", boolean(&Lossy::narrow), "the output's",
+     "As for an output."},
+
+    {mesh, "kind",
+     choice(&Mesh::kind, {{"uniform", MeshKind::uniform}, {"rectilinear", MeshKind::rectilinear},
+                          {"curvilinear", MeshKind::curvilinear},
+                          {"unstructured", MeshKind::unstructured}, {"points", MeshKind::points},
+                          {"curve", MeshKind::curve}}), "required",
+     "The kind of mesh."},
+    {mesh, "origin", reals(&Mesh::origin), "zeros",
+     "Uniform: the first node's position, x first."},
+    {mesh, "spacing", reals(&Mesh::spacing), "none",
+     "Uniform: the distance between nodes on each of 1 to 3 axes, x first. x is the fastest."},
+    {mesh, "coordinates", names(&Mesh::coordinates, proto::path_fault), "none",
+     "Other kinds: a variable for each axis, or one whose fastest dimension is the axis."},
+    {mesh, "connectivity", name(&Mesh::connectivity, proto::path_fault), "none",
+     "Unstructured: the variable with the cells' nodes, cell after cell."},
+    {mesh, "cell",
+     choice(&Mesh::cell, {{"mixed", Cell::mixed}, {"vertex", Cell::vertex}, {"line", Cell::line},
+                          {"triangle", Cell::triangle}, {"polygon", Cell::polygon},
+                          {"quad", Cell::quad}, {"tetrahedron", Cell::tetrahedron},
+                          {"hexahedron", Cell::hexahedron}, {"wedge", Cell::wedge},
+                          {"pyramid", Cell::pyramid}}), "",
+     "Unstructured: the type of all cells."},
+    {mesh, "cell_types", name(&Mesh::cell_types, proto::path_fault), "none",
+     "Mixed cells: the variable with each cell's type, as VTK numbers them."},
+    {mesh, "cell_sizes", name(&Mesh::cell_sizes, proto::path_fault), "none",
+     "Polygons: the variable with each cell's number of nodes."},
+    {mesh, "local_nodes", boolean(&Mesh::local_nodes), "",
+     "Each rank's connectivity counts its own nodes."},
+    {mesh, "base", integer(&Mesh::base, 0, 1), "",
+     "The number of the first node."},
+
+    {Section::group, "attributes", attributes(), "none",
+     "The group's attributes."},
+  };
+}
+// clang-format on
+
+}  // namespace
+
+std::string_view header_of(Section section) {
+  constexpr std::array headers{"[daemon]", "[[output]]", "[variables.NAME]", "[meshes.NAME]",
+                               "[groups.NAME]"};
+  return headers.at(static_cast<std::size_t>(section));
+}
+
+const std::vector<Setting>& settings() {
+  static const std::vector<Setting> table = make_settings();
+  return table;
+}
+
+const Setting& setting_for(Section section, const Field& field) {
+  for (const Setting& setting : settings()) {
+    if (setting.section == section && setting.key == field.key()) return setting;
+  }
+  Words keys;
+  for (const Setting& setting : settings()) {
+    if (setting.section == section) keys.push_back(setting.key);
+  }
+  const bool is_in_file = field.value().line != 0;
+  std::string hint = is_in_file ? home_of(field.key()) : "";
+  if (hint.empty()) hint = suggestion(field.key(), keys);
+  if (hint.empty() && field.is(Value::Kind::table)) {
+    if (section == Section::output) hint = "; each output is an [[output]] with a name = \"...\"";
+    if (section == Section::variable) hint = "; for a group write [variables.\"group/name\"]";
+  }
+  if (hint.empty() && (section == Section::variable || section == Section::group)) {
+    hint = "; an attribute of your own goes in attributes = { name = value }";
+  }
+  if (hint.empty()) hint = "; expected " + alternatives(keys);
+  field.fail((is_in_file ? "unknown key" : "unknown flag") + hint);
+}
+
+std::string home_of(std::string_view key) {
+  Words headers;
+  for (const Setting& setting : settings()) {
+    if (setting.key == key) headers.push_back(header_of(setting.section));
+  }
+  return headers.empty() ? "" : "; it belongs in " + alternatives(headers);
+}
+
+Value show(Section section, const Entry& entry) {
+  Value table{.kind = Value::Kind::table};
+  for (const Setting& setting : settings()) {
+    if (setting.section == section) table.add(setting.binding.show(entry), setting.key);
+  }
+  return table;
+}
+
+std::string_view name_of(Codec codec) {
+  return codec_names.at(static_cast<std::size_t>(codec));
+}
+
+}  // namespace offramp::config

@@ -1,0 +1,60 @@
+// The table of settings. Parsing, suggestions, environment variables, flags, printing and the
+// reference all come from it, so a new key is one new row.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/config/config.hpp"
+#include "daemon/config/field.hpp"
+
+namespace offramp::config {
+
+enum class Section : std::uint8_t { daemon, output, variable, mesh, group };
+
+// As a config has it: "[daemon]", "[variables.NAME]".
+std::string_view header_of(Section section);
+
+// What one table of the config says. Each section uses its own parts.
+struct Entry {
+  Daemon daemon;
+  Output output;
+  Declaration declaration;
+  std::optional<Type> type;  // none: the variable is only described
+  Lossy lossy;
+  core::Notes notes;  // but with dimensions in the variable's own order
+  core::Mesh mesh;
+};
+
+// A kind of value, tied to its place in an Entry.
+struct Binding {
+  std::string type;  // as the reference words it
+  std::function<void(const Field&, Entry&)> read;
+  std::function<Value(const Entry&)> show;  // none if it is not set
+};
+
+struct Setting {
+  Section section;
+  std::string_view key;
+  Binding binding;
+  std::string_view fallback;  // the default in words; empty if a new Entry shows it
+  std::string_view help;
+};
+
+const std::vector<Setting>& settings();
+
+// Fails with the nearest key, or with the section that the key belongs in.
+const Setting& setting_for(Section section, const Field& field);
+
+// "; it belongs in [daemon]", or nothing if no section has such a key.
+std::string home_of(std::string_view key);
+
+// Every key of the section that is set, as a table.
+Value show(Section section, const Entry& entry);
+
+std::string_view name_of(Codec codec);
+
+}  // namespace offramp::config

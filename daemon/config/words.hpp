@@ -1,0 +1,39 @@
+// Small things that the loader does with users' words: compare them, read numbers from them, and
+// show them in a message.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace offramp::config {
+
+using Words = std::vector<std::string_view>;
+
+inline constexpr std::string_view digits = "0123456789";
+
+// These know ASCII only, and so do not depend on the locale.
+std::string lower(std::string_view text);
+std::string upper(std::string_view text);
+std::string_view trim(std::string_view text);
+bool is_word_character(char c);
+
+// The whole text as a decimal number. A real is finite.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+std::optional<double> parse_real(std::string_view text);
+
+// Text as a message may hold it: short, on one line, and valid UTF-8.
+std::string excerpt(std::string_view text);
+
+// "a, b or c".
+std::string alternatives(const Words& words);
+
+// The candidate that word is most likely a slip for; empty if none is close.
+std::string_view nearest(std::string_view word, const Words& candidates);
+
+// "; did you mean 'every'?", or nothing.
+std::string suggestion(std::string_view word, const Words& candidates);
+
+}  // namespace offramp::config
