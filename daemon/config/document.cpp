@@ -89,6 +89,7 @@ std::string explain(std::string_view reason, std::string_view line) {
   if (reason.find("escape sequence") != npos) {
     return where + "a backslash in \"text\" starts an escape; write \\\\ for one, or / in a path";
   }
+  if (line.starts_with("```")) return "this line is Markdown, not TOML; take it away";
   if (line.starts_with(';') || line.starts_with("//") || line.starts_with('!')) {
     return where + "a comment starts with #";
   }

@@ -21,12 +21,7 @@ struct Quantity {
 Quantity split_quantity(std::string_view text) {
   text = trim(text);
   const std::size_t end = text.find_last_of("0123456789.") + 1;
-  std::string_view unit = trim(text.substr(end));
-  // Typeset text has a no-break space here.
-  for (const std::string_view space : {"\u00a0", "\u202f"}) {
-    if (unit.starts_with(space)) unit.remove_prefix(space.size());
-  }
-  return {text.substr(0, end), lower(unit)};
+  return {text.substr(0, end), lower(trim(text.substr(end)))};
 }
 
 // 0 if there is no such unit.

@@ -17,8 +17,10 @@ inline constexpr std::string_view digits = "0123456789";
 // These know ASCII only, and so do not depend on the locale.
 std::string lower(std::string_view text);
 std::string upper(std::string_view text);
-std::string_view trim(std::string_view text);
 bool is_word_character(char c);
+
+// Without blanks at its ends, counting the no-break spaces of text pasted from a web page.
+std::string_view trim(std::string_view text);
 
 // The whole text as a decimal number. A real is finite.
 std::optional<std::int64_t> parse_integer(std::string_view text);
