@@ -8,7 +8,7 @@
 
 namespace offramp::config {
 
-// Each is far above what a config needs. docs/config.md lists them.
+// Each is far above what a config needs.
 inline constexpr std::size_t max_nesting = 8;  // brackets in brackets, and parts of one key
 inline constexpr std::size_t max_values = 1'000'000;
 inline constexpr std::size_t max_implied_tables = 20'000;  // such as the a of `a.b = 1`
