@@ -1,0 +1,38 @@
+// The bytes that the stages of an encoder pass to each other.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "daemon/output/codecs.hpp"
+
+namespace offramp::codecs {
+
+using output::Bytes;
+using MutableBytes = std::span<std::byte>;
+
+// Far above any chunk that offramp writes. A damaged size must not become a huge allocation.
+inline constexpr std::size_t max_decoded_bytes = std::size_t{256} << 20;
+
+// Scratch memory that only grows, so that encoding stops allocating after the first chunks.
+class Buffer {
+ public:
+  // Aligned for any type. It replaces what was taken before, and its content is arbitrary.
+  MutableBytes take(std::size_t size_bytes) {
+    if (bytes_.size() < size_bytes) {
+      bytes_ = std::vector<std::byte>(size_bytes);
+    }
+    return {bytes_.data(), size_bytes};
+  }
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
+template <typename T>
+std::span<const T> view_as(Bytes bytes) {
+  return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+}
+
+}  // namespace offramp::codecs

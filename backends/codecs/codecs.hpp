@@ -1,0 +1,13 @@
+// Compression through ISA-L, zstd and zfp. docs/compression.md is the manual.
+#pragma once
+
+#include <memory>
+
+#include "daemon/output/codecs.hpp"
+
+namespace offramp::backends {
+
+// The result must outlive its encoders. It takes its buffers when they are first needed.
+std::unique_ptr<output::Codecs> make_codecs();
+
+}  // namespace offramp::backends

@@ -1,0 +1,22 @@
+// Writes the zlib streams that HDF5's deflate filter reads, through ISA-L. One thread at a time.
+#pragma once
+
+#include <optional>
+
+#include "backends/codecs/buffer.hpp"
+
+namespace offramp::codecs {
+
+class Deflate {
+ public:
+  static output::Filter filter(int level);
+
+  // input is a number of planes of equal size. Nothing if the stream would not be smaller.
+  std::optional<Bytes> compress(Bytes input, std::size_t planes, int level, Buffer& room);
+
+ private:
+  Buffer state_;
+  Buffer tables_;
+};
+
+}  // namespace offramp::codecs
