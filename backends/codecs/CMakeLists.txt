@@ -5,7 +5,7 @@ find_path(ZFP_INCLUDE_DIR zfp.h ${OFFRAMP_OPTIONAL})
 find_library(ZFP_LIBRARY zfp ${OFFRAMP_OPTIONAL})
 
 offramp_module(codecs
-  SOURCES codecs.cpp deflate.cpp rounding.cpp shuffle.cpp
+  SOURCES codecs.cpp deflate.cpp noise.cpp rounding.cpp shuffle.cpp
   USES offramp_core
   PRIVATE PkgConfig::isal)
 

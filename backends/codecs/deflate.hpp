@@ -15,6 +15,9 @@ class Deflate {
   std::optional<Bytes> compress(Bytes input, std::size_t planes, int level, Buffer& room);
 
  private:
+  // Writes blocks that refer to nothing before them and end on a byte. Returns their size.
+  std::size_t write_compressed(Bytes piece, int level, bool last, MutableBytes out);
+
   Buffer state_;
   Buffer tables_;
 };

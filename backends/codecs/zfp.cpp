@@ -39,7 +39,14 @@ class Coder {
   std::size_t array_bytes() const {
     return zfp_field_size(field(), nullptr) * zfp_type_size(zfp_field_type(field()));
   }
-  std::size_t max_stream_bytes() const { return zfp_stream_maximum_size(stream(), field()); }
+
+  // Reversible mode's bound holds for every mode. A mode's own trusts the precision that it states,
+  // and a reversible block may state another.
+  std::size_t max_stream_bytes() const {
+    zfp_stream reversible = *stream();
+    zfp_stream_set_reversible(&reversible);
+    return zfp_stream_maximum_size(&reversible, field());
+  }
 
   void attach(const void* bits, std::size_t size_bytes) {
     bits_.reset(allocated(stream_open(const_cast<void*>(bits), size_bytes)));

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "backends/codecs/codecs.hpp"
+#include "backends/codecs/noise.hpp"
 #include "backends/codecs/shuffle.hpp"
 #include "daemon/os/error.hpp"
 
@@ -134,6 +135,44 @@ TEST(Shuffle, GroupsBytesByTheirPlaceAtAnyLengthAndAlignment) {
         EXPECT_TRUE(unshuffle(planes, width) == Data(data.begin() + 1, data.end()))
             << count << " of " << width;
       }
+    }
+  }
+}
+
+TEST(Noise, IsToldFromAnythingThatDeflateCanShrink) {
+  for (const std::size_t size : {2000, 30000, 131072}) {
+    const Data plane = noise(size);
+    EXPECT_TRUE(is_noise(plane)) << size;
+
+    Data seven_bits = plane;
+    Data partly_empty = plane;
+    Data periodic = plane;
+    for (std::size_t i = 0; i < size; ++i) {
+      seven_bits[i] &= std::byte{0xfe};
+      partly_empty[i] = i < size * 9 / 10 ? plane[i] : std::byte{0};
+      periodic[i] = plane[i % std::min<std::size_t>(size / 2, 20000)];
+    }
+    EXPECT_FALSE(is_noise(seven_bits)) << size;
+    EXPECT_FALSE(is_noise(partly_empty)) << size;
+    EXPECT_FALSE(is_noise(periodic)) << size;
+  }
+}
+
+TEST_F(Encoder, ZlibReadsStoredAndCompressedPlanesInAnyOrder) {
+  // A stored block holds up to 65535 bytes.
+  for (const std::size_t count : {1024, 65535, 65536}) {
+    for (unsigned noisy_planes = 0; noisy_planes < 15; ++noisy_planes) {
+      Data chunk = noise(count * 4, noisy_planes);
+      for (std::size_t i = 0; i < chunk.size(); ++i) {
+        if ((noisy_planes >> i % 4 & 1) == 0) {
+          chunk[i] &= i % 2 == 0 ? std::byte{3} : std::byte{0};
+        }
+      }
+      const auto level = static_cast<int>((noisy_planes + count) % 4);
+      const Stored stored =
+          store({Type::uint32, {static_cast<std::int64_t>(count)}, Codec::deflate, level}, chunk);
+      EXPECT_TRUE(stored.values == chunk) << count << " " << noisy_planes;
+      EXPECT_TRUE(level == 0 || stored.skipped_filters == 0) << count << " " << noisy_planes;
     }
   }
 }
