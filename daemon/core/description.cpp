@@ -37,6 +37,7 @@ void Description::merge(const Description& other) {
   for (const auto& [path, theirs] : other.objects) {
     Notes& ours = objects[path];
     for (const auto& [name, attribute] : theirs.attributes) ours.attributes[name] = attribute;
+    ours.is_variable |= theirs.is_variable;
     if (!theirs.dimensions.empty()) ours.dimensions = theirs.dimensions;
     if (!theirs.components.empty()) ours.components = theirs.components;
     if (!theirs.mesh.empty()) {

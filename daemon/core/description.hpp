@@ -27,6 +27,7 @@ struct Notes {
   std::vector<std::string> components;  // along the last dimension
   std::string mesh;
   Centering centering = Centering::nodes;
+  bool is_variable = false;  // so no group is made for the notes where the variable is absent
 };
 
 // As offramp_mesh in offramp.h. Strings name variables.

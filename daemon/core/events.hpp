@@ -1,10 +1,12 @@
 // All that the core can be told, and all that it can ask for. Events from clients are untrusted.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -32,6 +34,9 @@ struct RunPolicy {
 enum class Effort : std::uint8_t { none, fast, thorough };
 
 enum class Purpose : std::uint8_t { spare, loan, write };  // as in proto/client.fbs
+
+// Outcomes so far, by StepState.
+using Tally = std::array<std::uint64_t, 6>;
 
 struct Asker {
   ClientId client = 0;
@@ -236,6 +241,7 @@ struct CloseOutputs {
 // The core has forgotten the run. The status and text are those of its close.
 struct RunEnded {
   RunId run;
+  Tally tally;
   Status status;
   std::string text;
 };

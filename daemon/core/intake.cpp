@@ -94,7 +94,13 @@ void Intake::define(Variable variable, const RunPolicy& policy) {
     if (proto::selects(policy.outputs[i].patterns, variable.name))
       variable.outputs |= output_bit(i);
   }
-  variables_.push_back(std::make_shared<const Variable>(std::move(variable)));
+  if (const auto notes = description_.objects.find(variable.name);
+      notes != description_.objects.end()) {
+    notes->second.is_variable = true;
+    snapshot_ = nullptr;
+  }
+  names_.insert(
+      variables_.emplace_back(std::make_shared<const Variable>(std::move(variable)))->name);
 }
 
 void Intake::describe(const Description& addition) {
@@ -105,6 +111,9 @@ void Intake::describe(const Description& addition) {
     if (const char* fault = mesh.fault()) throw Violation{fmt::format("a mesh {}", fault)};
   }
   description_.merge(addition);
+  for (const auto& [path, notes] : addition.objects) {
+    description_.objects.at(path).is_variable = names_.contains(path);
+  }
   snapshot_ = nullptr;
   // The sum also counts what was overwritten, so the true size is taken only when it matters.
   if ((description_bytes_ += bytes_of(addition)) > proto::max_description_bytes) {

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "daemon/core/arena.hpp"
@@ -49,6 +51,7 @@ class Intake {
   ClientId client_;
   std::uint32_t rank_;
   std::vector<std::shared_ptr<const Variable>> variables_;
+  std::set<std::string_view> names_;  // of variables_
   std::map<std::uint32_t, Index> indexes_;
   std::map<std::uint32_t, std::vector<Block>> constants_;
   std::size_t constant_blocks_ = 0;

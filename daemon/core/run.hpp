@@ -22,9 +22,6 @@
 
 namespace offramp::core {
 
-// Outcomes so far, by StepState.
-using Tally = std::array<std::uint64_t, 6>;
-
 // A step that failed or stayed partial, as the ranks are told of it.
 struct Loss {
   Status status = Status::ok;

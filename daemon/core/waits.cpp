@@ -131,7 +131,7 @@ void Core::on(event::OutputsClosed& event) {
       fmt::format("ended with {} durable, {} partial, {} skipped and {} failed",
                   count(StepState::durable), count(StepState::partial), count(StepState::skipped),
                   count(StepState::failed)));
-  actions_.emplace_back(action::RunEnded{event.run, loss.status, loss.text});
+  actions_.emplace_back(action::RunEnded{event.run, entry.run->tally(), loss.status, loss.text});
   runs_.erase(event.run);
 }
 

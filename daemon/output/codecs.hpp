@@ -12,10 +12,9 @@
 
 #include "daemon/config/config.hpp"
 #include "daemon/core/box.hpp"
+#include "daemon/output/storage.hpp"
 
 namespace offramp::output {
-
-using Bytes = std::span<const std::byte>;
 
 // One stage of an HDF5 filter pipeline, with its values as they are stored in the file.
 struct Filter {

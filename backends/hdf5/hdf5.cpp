@@ -1,0 +1,110 @@
+#include "backends/hdf5/hdf5.hpp"
+
+#include <cstring>
+#include <mutex>
+
+#include "backends/hdf5/describe.hpp"
+#include "backends/hdf5/driver.hpp"
+#include "backends/hdf5/stored_file.hpp"
+#include "daemon/os/error.hpp"
+
+namespace offramp::backends {
+namespace {
+
+using namespace hdf5;
+
+// HDF5 gives a filter neither its own id nor a pointer of ours, so a read leaves them here.
+struct Decoding {
+  output::Codecs* codecs = nullptr;
+  const std::vector<output::Filter>* filters = nullptr;
+};
+thread_local Decoding decoding;
+
+template <std::size_t which>
+std::size_t decode(unsigned flags, std::size_t value_count, const unsigned* values,
+                   std::size_t size, std::size_t* capacity, void** buffer) {
+  if ((flags & H5Z_FLAG_REVERSE) == 0 || decoding.codecs == nullptr) return 0;
+  try {
+    output::Filter filter = decoding.filters->at(which);
+    filter.values.assign(values, values + value_count);
+    const std::vector<std::byte> plain =
+        decoding.codecs->decode(filter, {static_cast<const std::byte*>(*buffer), size});
+    void* copy = H5allocate_memory(plain.size(), false);
+    if (copy == nullptr) return 0;
+    H5free_memory(std::exchange(*buffer, std::memcpy(copy, plain.data(), plain.size())));
+    return *capacity = plain.size();
+  } catch (const std::exception&) {
+    return 0;  // HDF5 then fails the read
+  }
+}
+
+class Hdf5 final : public output::FileFormat {
+ public:
+  explicit Hdf5(std::unique_ptr<output::Codecs> codecs)
+      : codecs_(std::move(codecs)), filters_(codecs_->decodable()) {
+    check(H5PLset_loading_state(0));
+    constexpr std::array<H5Z_func_t, 4> decoders{decode<0>, decode<1>, decode<2>, decode<3>};
+    for (std::size_t i = 0; i < filters_.size(); ++i) {
+      // HDF5 creates a dataset only if its filters claim to encode.
+      const H5Z_class2_t filter{H5Z_CLASS_T_VERS,
+                                static_cast<H5Z_filter_t>(filters_[i].id),
+                                1,
+                                1,
+                                filters_[i].name.c_str(),
+                                nullptr,
+                                nullptr,
+                                decoders.at(i)};
+      check(H5Zregister(&filter));
+    }
+  }
+
+  output::Metadata describe(const output::FileLayout& layout) override {
+    const auto turn = take_turn();
+    return hdf5::describe(driver_, layout);
+  }
+
+  std::vector<output::StoredVariable> list(const output::Path& file) override {
+    return with_file(file, [](const StoredFile& stored) { return stored.list(); });
+  }
+
+  output::StoredVariable inquire(const output::Path& file, const std::string& name) override {
+    return with_file(file, [&](const StoredFile& stored) { return stored.inquire(name); });
+  }
+
+  void read(const output::Path& file, const std::string& name, Type type, const core::Box& box,
+            std::span<std::byte> to) override {
+    with_file(file, [&](const StoredFile& stored) { stored.read(name, type, box, to); });
+  }
+
+ private:
+  // HDF5 is seldom built to be thread-safe. Where it is, it keeps its error printer by thread.
+  std::unique_lock<std::mutex> take_turn() {
+    std::unique_lock turn(mutex_);
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+    decoding = {codecs_.get(), &filters_};
+    return turn;
+  }
+
+  template <typename Use>
+  std::invoke_result_t<Use, StoredFile> with_file(const output::Path& file, Use use) {
+    const auto turn = take_turn();
+    try {
+      return use(StoredFile(file));
+    } catch (const Error& error) {
+      throw Error(error.status(), "cannot read " + file.string() + ": " + error.what());
+    }
+  }
+
+  std::mutex mutex_;
+  std::unique_ptr<output::Codecs> codecs_;
+  std::vector<output::Filter> filters_;
+  Id driver_ = register_driver();
+};
+
+}  // namespace
+
+std::unique_ptr<output::FileFormat> make_hdf5(std::unique_ptr<output::Codecs> codecs) {
+  return std::make_unique<Hdf5>(std::move(codecs));
+}
+
+}  // namespace offramp::backends

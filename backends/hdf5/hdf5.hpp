@@ -1,0 +1,14 @@
+// The file format, through the serial HDF5 library.
+#pragma once
+
+#include <memory>
+
+#include "daemon/output/file_format.hpp"
+
+namespace offramp::backends {
+
+// codecs decode the filters that HDF5 lacks. HDF5's state is the process's, so there is at most
+// one of these at a time.
+std::unique_ptr<output::FileFormat> make_hdf5(std::unique_ptr<output::Codecs> codecs);
+
+}  // namespace offramp::backends

@@ -1,0 +1,169 @@
+#include "backends/hdf5/stored_file.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstring>
+#include <memory>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::backends::hdf5 {
+namespace {
+
+// Published files never change, and locks fail on some parallel file systems.
+Id unlocked_access() {
+  Id access(H5Pcreate(H5P_FILE_ACCESS));
+#if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
+  check(H5Pset_file_locking(access, false, true));
+#endif
+  return access;
+}
+
+Type stored_type(hid_t dataset) {
+  const Id stored(H5Dget_type(dataset));
+  if (check(H5Tis_variable_str(stored)) > 0) return Type::text;
+  const Id native(H5Tget_native_type(stored, H5T_DIR_DEFAULT));
+  for (int i = static_cast<int>(Type::int8); i < static_cast<int>(Type::text); ++i) {
+    if (check(H5Tequal(native, type_of(static_cast<Type>(i)))) > 0) return static_cast<Type>(i);
+  }
+  throw Error(Status::storage, "a dataset has a type that offramp does not write");
+}
+
+std::string read_text(hid_t dataset) {
+  if (H5Sget_simple_extent_npoints(Id(H5Dget_space(dataset))) != 1) {
+    throw Error(Status::storage, "a dataset has several texts, which offramp does not write");
+  }
+  char* text = nullptr;
+  check(H5Dread(dataset, type_of(Type::text), H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                static_cast<void*>(&text)));
+  const std::unique_ptr<char, herr_t (*)(void*)> owner(text, H5free_memory);
+  return text != nullptr ? text : "";
+}
+
+output::StoredVariable describe_dataset(const std::string& name, hid_t dataset) {
+  const Type type = stored_type(dataset);
+  if (type == Type::text) return {name, type, {std::ssize(read_text(dataset))}};
+  const Id space(H5Dget_space(dataset));
+  std::vector<hsize_t> sizes(check(H5Sget_simple_extent_ndims(space)));
+  check(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
+  return {name, type, {sizes.begin(), sizes.end()}};
+}
+
+bool is_dimension_only(hid_t dataset) {
+  if (check(H5Aexists(dataset, "NAME")) == 0) return false;
+  const Id attribute(H5Aopen(dataset, "NAME", H5P_DEFAULT));
+  const Id type(H5Aget_type(attribute));
+  if (check(H5Tis_variable_str(type)) > 0) return false;
+  std::string name(H5Aget_storage_size(attribute), '\0');
+  check(H5Aread(attribute, type, name.data()));
+  return name.starts_with(dimension_only_mark);
+}
+
+bool is_complex(Type type) {
+  return type == Type::complex64 || type == Type::complex128;
+}
+
+// Rounding to the nearest floating-point number is the one change allowed.
+H5T_conv_ret_t refuse_change(H5T_conv_except_t what, hid_t /*from_type*/, hid_t to_type, void* from,
+                             void* /*to*/, void* changed) {
+  if (H5Tget_class(to_type) == H5T_FLOAT) {
+    // Only float64 has values beyond another floating-point type's range, and HDF5 counts its
+    // infinities among them.
+    const bool is_range = what == H5T_CONV_EXCEPT_RANGE_HI || what == H5T_CONV_EXCEPT_RANGE_LOW;
+    double value = 0;
+    if (is_range) std::memcpy(&value, from, sizeof value);
+    if (!is_range || std::isinf(value)) return H5T_CONV_UNHANDLED;
+  }
+  *static_cast<bool*>(changed) = true;
+  return H5T_CONV_ABORT;
+}
+
+}  // namespace
+
+StoredFile::StoredFile(const output::Path& path)
+    : file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, unlocked_access())) {
+  const Id attribute(H5Aopen(file_, "offramp_format", H5P_DEFAULT));
+  int format = 0;
+  if (H5Sget_simple_extent_npoints(Id(H5Aget_space(attribute))) == 1) {
+    check(H5Aread(attribute, H5T_NATIVE_INT, &format));
+  }
+  if (format < 1 || format > proto::file_format_version) {
+    throw Error(Status::storage,
+                fmt::format("it has format {}, and this offramp knows only up to {}", format,
+                            proto::file_format_version));
+  }
+}
+
+std::vector<output::StoredVariable> StoredFile::list() const {
+  std::vector<std::string> names;
+  check(H5Lvisit(
+      file_, H5_INDEX_NAME, H5_ITER_INC,
+      [](hid_t, const char* name, const H5L_info_t*, void* all) -> herr_t {
+        static_cast<std::vector<std::string>*>(all)->emplace_back(name);
+        return 0;
+      },
+      &names));
+  std::vector<output::StoredVariable> variables;
+  for (const std::string& name : names) {
+    if (name == "time" || name.starts_with("_offramp/")) continue;
+    const Id object(H5Oopen(file_, name.c_str(), H5P_DEFAULT));
+    if (H5Iget_type(object) == H5I_DATASET && !is_dimension_only(object)) {
+      variables.push_back(describe_dataset(name, object));
+    }
+  }
+  return variables;
+}
+
+Id StoredFile::open_dataset(const std::string& name) const {
+  if (H5Lexists(file_, name.c_str(), H5P_DEFAULT) > 0) {
+    Id object(H5Oopen(file_, name.c_str(), H5P_DEFAULT));
+    if (H5Iget_type(object) != H5I_DATASET) {
+      throw Error(
+          Status::not_found,
+          fmt::format("'{0}' is a group; a per-rank variable is read as '{0}/rank_0'", name));
+    }
+    if (!is_dimension_only(object)) return object;
+  }
+  throw Error(Status::not_found, fmt::format("it has no variable '{}'", name));
+}
+
+output::StoredVariable StoredFile::inquire(const std::string& name) const {
+  return describe_dataset(name, open_dataset(name));
+}
+
+void StoredFile::read(const std::string& name, Type type, const core::Box& box,
+                      std::span<std::byte> to) const {
+  const Id dataset = open_dataset(name);
+  const output::StoredVariable stored = describe_dataset(name, dataset);
+  const auto refuse = [&](const char* why) {
+    return Error(Status::argument, fmt::format("variable '{}' is stored as {}, and {} {}", name,
+                                               name_of(stored.type), why, name_of(type)));
+  };
+  if (is_complex(type) != is_complex(stored.type) ||
+      (type == Type::text) != (stored.type == Type::text)) {
+    throw refuse("cannot be read as");
+  }
+  if (box.count.size() != stored.shape.size() || !core::contains(core::whole(stored.shape), box)) {
+    throw Error(Status::argument, fmt::format("the box lies outside variable '{}'", name));
+  }
+  if (type == Type::text) {
+    std::memcpy(to.data(), read_text(dataset).data() + box.start[0], to.size());
+    return;
+  }
+  const Id space(H5Dget_space(dataset));
+  if (!box.count.empty()) {
+    check(H5Sselect_hyperslab(space, H5S_SELECT_SET, sizes_of(box.start).data(), nullptr,
+                              sizes_of(box.count).data(), nullptr));
+  }
+  const Id transfer(H5Pcreate(H5P_DATASET_XFER));
+  bool would_change = false;
+  check(H5Pset_type_conv_cb(transfer, refuse_change, &would_change));
+  const Id memory_type = type_of(type);
+  const Id memory_space = space_of(box.count);
+  const herr_t result = H5Dread(dataset, memory_type, memory_space, space, transfer, to.data());
+  if (would_change) throw refuse("has a value that does not fit in");
+  check(result);
+}
+
+}  // namespace offramp::backends::hdf5

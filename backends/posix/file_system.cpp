@@ -1,0 +1,160 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "backends/posix/posix.hpp"
+#include "daemon/os/error.hpp"
+
+namespace offramp::backends {
+namespace {
+
+using output::Path;
+
+// errno is read first, since building the sentence may change it.
+void check(bool succeeded, const char* verb, const Path& path) {
+  const int code = errno;
+  if (!succeeded) throw os_error(verb + (" " + path.string()), code);
+}
+
+os::Fd open_for_writing(const Path& path, int flags) {
+  os::Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666));
+  check(bool(file), "create", path);
+  return file;
+}
+
+void write_all(const os::Fd& file, std::string_view text, const Path& path) {
+  while (!text.empty()) {
+    const ssize_t written = write(file.get(), text.data(), text.size());
+    check(written > 0 || errno == EINTR, "write", path);
+    if (written > 0) text.remove_prefix(written);
+  }
+}
+
+// A sync is never tried twice: after a failure the second may report a success that is none.
+// Network file systems may report a lost write only at the close.
+void sync_and_close(os::Fd file, const Path& path) {
+  check(fdatasync(file.get()) == 0, "sync", path);
+  check(close(file.release()) == 0, "close", path);
+}
+
+class PosixFileSystem final : public output::FileSystem {
+ public:
+  os::Fd create(const Path& path) override { return open_for_writing(path, O_TRUNC | O_NOFOLLOW); }
+
+  bool set_direct(const os::Fd& file, bool direct) override {
+    return fcntl(file.get(), F_SETFL, direct ? O_DIRECT : 0) == 0 ? direct : !direct;
+  }
+
+  void preallocate(const os::Fd& file, std::uint64_t offset, std::uint64_t size_bytes) override {
+    fallocate(file.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(size_bytes));
+  }
+
+  void finish(os::Fd file, std::uint64_t size_bytes, const Path& path) override {
+    check(ftruncate(file.get(), static_cast<off_t>(size_bytes)) == 0, "set the size of", path);
+    sync_and_close(std::move(file), path);
+  }
+
+  os::Fd create_scratch(const Path& directory) override {
+    os::Fd file(open(directory.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600));
+    if (file) return file;
+    std::string name = directory / ".offramp-scratch-XXXXXX";
+    file = os::Fd(mkostemp(name.data(), O_CLOEXEC));
+    check(bool(file), "create a scratch file in", directory);
+    unlink(name.c_str());
+    return file;
+  }
+
+  void append(const Path& path, std::string_view text) override {
+    os::Fd file = open_for_writing(path, O_APPEND);
+    write_all(file, text, path);
+    sync_and_close(std::move(file), path);
+  }
+
+  void replace(const Path& path, std::string_view text, bool sync) override {
+    const Path temporary = path.parent_path() / ("." + path.filename().string() + ".tmp");
+    try {
+      os::Fd file = create(temporary);
+      write_all(file, text, temporary);
+      check(!sync || fdatasync(file.get()) == 0, "sync", temporary);
+      check(close(file.release()) == 0, "close", temporary);
+      check(std::rename(temporary.c_str(), path.c_str()) == 0, "replace", path);
+    } catch (const Error&) {
+      unlink(temporary.c_str());
+      throw;
+    }
+  }
+
+  void rename(const Path& from, const Path& to) override {
+    int result = renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE);
+    if (result != 0 && (errno == EINVAL || errno == ENOSYS)) {
+      // NFS and Lustre lack the flag. The directory's lock keeps other runs away meanwhile.
+      if (access(to.c_str(), F_OK) == 0) {
+        errno = EEXIST;
+      } else {
+        result = std::rename(from.c_str(), to.c_str());
+      }
+    }
+    check(result == 0, "move a file to", to);
+  }
+
+  void remove(const Path& path) override {
+    check(unlink(path.c_str()) == 0 || errno == ENOENT, "remove", path);
+  }
+
+  void make_directories(const Path& path) override {
+    if (struct stat status{}; stat(path.c_str(), &status) == 0) {
+      errno = ENOTDIR;
+      return check(S_ISDIR(status.st_mode), "create the directory", path);
+    }
+    if (errno == ENOENT && path.has_relative_path()) make_directories(path.parent_path());
+    check(mkdir(path.c_str(), 0777) == 0 || errno == EEXIST, "create the directory", path);
+    sync_directory(path.parent_path());
+  }
+
+  void sync_directory(const Path& path) override {
+    const os::Fd directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    // EINVAL: the file system has nothing to sync in a directory.
+    check(directory && (fsync(directory.get()) == 0 || errno == EINVAL), "sync", path);
+  }
+
+  std::vector<std::string> list(const Path& directory) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator it(directory, error);
+         !error && it != std::filesystem::directory_iterator(); it.increment(error)) {
+      names.push_back(it->path().filename());
+    }
+    if (error) throw os_error("list " + directory.string(), error.value());
+    return names;
+  }
+
+  bool read(const Path& path, const std::function<void(std::string_view)>& take) override {
+    constexpr std::size_t piece_bytes = std::size_t{1} << 20;
+    // O_NONBLOCK, in case it is a pipe.
+    const os::Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (!file && errno == ENOENT) return false;
+    struct stat status {};
+    check(file && fstat(file.get(), &status) == 0, "open", path);
+    if (!S_ISREG(status.st_mode)) {
+      throw Error(Status::storage, "cannot read " + path.string() + ": it is not a regular file");
+    }
+    const os::Mapping buffer(piece_bytes);
+    char* const piece = reinterpret_cast<char*>(buffer.bytes().data());
+    while (const ssize_t got = ::read(file.get(), piece, piece_bytes)) {
+      check(got > 0 || errno == EINTR, "read", path);
+      if (got > 0) take({piece, static_cast<std::size_t>(got)});
+    }
+    return true;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<output::FileSystem> make_file_system() {
+  return std::make_unique<PosixFileSystem>();
+}
+
+}  // namespace offramp::backends

@@ -1,0 +1,15 @@
+// Storage through plain system calls, which works everywhere.
+#pragma once
+
+#include <memory>
+
+#include "daemon/output/storage.hpp"
+
+namespace offramp::backends {
+
+std::unique_ptr<output::FileSystem> make_file_system();
+
+// pwrite. A write is done by the time it is submitted.
+std::unique_ptr<output::WriteQueue> make_pwrite_queue();
+
+}  // namespace offramp::backends

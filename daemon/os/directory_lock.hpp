@@ -1,0 +1,35 @@
+// Keeps two runs from writing to one directory, on any node and through any daemon. The kernel
+// drops the lock of a daemon that dies. Calls may block on storage.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "daemon/os/handles.hpp"
+
+namespace offramp::os {
+
+class DirectoryLock {
+ public:
+  // holder names the run to those who are refused. Throws Error if a live run has the directory.
+  // If the last steps of a run whose ranks are gone are still being written there, as when a job
+  // is started again at once, it waits up to timeout_s for that.
+  DirectoryLock(const std::filesystem::path& directory, const std::string& holder,
+                double timeout_s);
+  DirectoryLock(DirectoryLock&&) = default;
+  DirectoryLock& operator=(DirectoryLock&&) = delete;
+  ~DirectoryLock();
+
+  // False on a file system that has no locks.
+  bool is_effective() const { return is_effective_; }
+
+  // From now on other runs wait, rather than being refused.
+  void mark_draining() const;
+
+ private:
+  std::filesystem::path path_;
+  Fd file_;
+  bool is_effective_ = true;
+};
+
+}  // namespace offramp::os

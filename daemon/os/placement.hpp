@@ -1,0 +1,44 @@
+// Which cores the daemon runs on. Sets of CPUs are lists in the kernel's form: "0-3,8".
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+struct hwloc_topology;
+
+namespace offramp::os {
+
+struct Placement {
+  std::string cpus;
+  bool is_low_priority = false;
+  bool is_as_asked = true;
+  std::string sentence;  // for the log
+};
+
+// The cores that this process's cpuset allows, whatever its own binding.
+class Topology {
+ public:
+  // This machine's, or one in hwloc's synthetic form. Throws Error.
+  explicit Topology(const std::string& synthetic = "");
+
+  // Throws Error, naming the CPUs, unless they are all allowed.
+  void check(const std::string& cpus) const;
+
+  // `cores` whole cores that no rank is bound to, unless `cpus` names them. With none to spare it
+  // is all cores at low priority, and with cores = 0 all at normal priority.
+  Placement choose(int cores, const std::string& cpus, const std::vector<std::string>& ranks) const;
+
+  // Empty if the process is gone.
+  std::string binding_of(pid_t pid) const;
+
+  // Binds every thread, and so all that are started later. Throws Error.
+  void apply(const Placement& placement) const;
+
+ private:
+  std::unique_ptr<hwloc_topology, void (*)(hwloc_topology*)> topology_;
+};
+
+}  // namespace offramp::os

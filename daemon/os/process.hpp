@@ -1,0 +1,15 @@
+// Turns whatever process a rank or a shell started into a daemon. Call these before there are
+// threads.
+#pragma once
+
+namespace offramp::os {
+
+// Blocks SIGTERM and SIGINT for the event loop to read, ignores the signals that a closed pipe, a
+// size limit or a lost terminal would kill it with, and takes all the descriptors it may have.
+void prepare_process();
+
+// Drops the descriptors and the session of the rank that started it, so that mpirun neither waits
+// for it nor kills it. The standard error stays open. Only the child returns.
+void detach();
+
+}  // namespace offramp::os

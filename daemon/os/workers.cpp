@@ -1,0 +1,71 @@
+#include "daemon/os/workers.hpp"
+
+#include <sys/eventfd.h>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::os {
+namespace {
+
+constexpr std::size_t max_threads = 64;
+
+}  // namespace
+
+Workers::Workers() : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!wake_) throw os_error("create an eventfd", errno, Status::daemon);
+  threads_.emplace_back([this] { work(); });
+}
+
+Workers::~Workers() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
+  }
+  has_job_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Workers::submit(Job job) {
+  {
+    const std::lock_guard lock(mutex_);
+    jobs_.push_back(std::move(job));
+  }
+  has_job_.notify_one();
+  if (++outstanding_ <= threads_.size() || threads_.size() == max_threads) return;
+  try {
+    threads_.emplace_back([this] { work(); });
+  } catch (const std::system_error&) {
+    return;  // at the limit on processes, the job waits for a thread that exists
+  }
+}
+
+void Workers::run_completions() {
+  eventfd_t count = 0;
+  eventfd_read(wake_.get(), &count);
+  std::vector<Completion> ready;
+  {
+    const std::lock_guard lock(mutex_);
+    ready.swap(completions_);
+  }
+  for (const Completion& completion : ready) {
+    --outstanding_;
+    completion();
+  }
+}
+
+void Workers::work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    has_job_.wait(lock, [this] { return is_stopping_ || !jobs_.empty(); });
+    if (jobs_.empty()) return;
+    Job job = std::move(jobs_.front());
+    jobs_.pop_front();
+    lock.unlock();
+    Completion completion = std::exchange(job, nullptr)();
+    lock.lock();
+    completions_.push_back(std::move(completion));
+    eventfd_write(wake_.get(), 1);
+  }
+}
+
+}  // namespace offramp::os

@@ -1,0 +1,50 @@
+// Threads for whatever may block or take long, so that the event loop never does.
+//
+// A job runs on a worker and returns what is to be done with its result; that then runs on the
+// loop's thread, which is the only one that may call this class.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "daemon/os/handles.hpp"
+
+namespace offramp::os {
+
+class Workers {
+ public:
+  using Completion = std::function<void()>;
+  using Job = std::function<Completion()>;  // must not throw
+
+  Workers();
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers();
+
+  // A thread is added when none is free, so that stalled storage holds up only its own jobs. The
+  // queue is bounded by its callers: one job for each connection, writer and output.
+  void submit(Job job);
+
+  // Readable when there are completions.
+  int fd() const { return wake_.get(); }
+  void run_completions();
+  bool is_idle() const { return outstanding_ == 0; }
+
+ private:
+  void work();
+
+  Fd wake_;
+  std::size_t outstanding_ = 0;
+  std::vector<std::thread> threads_;
+  std::mutex mutex_;
+  std::condition_variable has_job_;
+  std::deque<Job> jobs_;
+  std::vector<Completion> completions_;
+  bool is_stopping_ = false;
+};
+
+}  // namespace offramp::os

@@ -1,0 +1,189 @@
+#include "daemon/output/annotate.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+namespace offramp::output {
+namespace {
+
+using Scale = DatasetLayout::Scale;
+
+void add_notes(core::Attributes& attributes, const core::Notes& notes) {
+  attributes.insert(notes.attributes.begin(), notes.attributes.end());
+  if (!notes.components.empty()) {
+    attributes["offramp_components"] =
+        text_attribute(fmt::format("{}", fmt::join(notes.components, ",")));
+  }
+  if (!notes.mesh.empty()) {
+    attributes["offramp_mesh"] = text_attribute(notes.mesh);
+    attributes["offramp_centering"] =
+        text_attribute(notes.centering == Centering::cells ? "cells" : "nodes");
+  }
+}
+
+DatasetLayout small_dataset(std::string path, const std::vector<std::int64_t>& values) {
+  return {.path = std::move(path),
+          .type = Type::int64,
+          .shape = {std::ssize(values)},
+          .values = bytes_of(values)};
+}
+
+// Knows what lies at each path of the layout.
+class Annotator {
+ public:
+  Annotator(FileLayout& layout, const core::Description& description,
+            std::vector<std::string>& warnings)
+      : layout_(layout), description_(description), warnings_(warnings) {
+    for (std::size_t i = 0; i < layout.datasets.size(); ++i) {
+      datasets_[layout.datasets[i].path] = i;
+      add_groups_around(layout.datasets[i].path);
+    }
+  }
+
+  void add_variable(const core::Dataset& dataset) {
+    const auto stored = datasets_.find(dataset.path);
+    if (stored == datasets_.end()) return;
+    const core::Variable& variable = *dataset.variable;
+    const bool is_per_rank = (variable.flags & flag_per_rank) != 0;
+    core::Attributes& attributes =
+        is_per_rank ? layout_.groups[variable.name] : layout_.datasets[stored->second].attributes;
+    if (is_per_rank) attributes["offramp_per_rank"] = integer_attribute(1);
+    if ((variable.flags & flag_constant) != 0)
+      attributes["offramp_constant"] = integer_attribute(1);
+    if (!dataset.joined_counts.empty()) {
+      layout_.datasets.push_back(
+          small_dataset("_offramp/counts/" + dataset.path, dataset.joined_counts));
+    }
+  }
+
+  // The notes of a variable that is not in this file are left out; any other path is a group.
+  void add_all_notes() {
+    for (const auto& [path, notes] : description_.objects) {
+      if (const auto dataset = datasets_.find(path); dataset != datasets_.end()) {
+        add_notes(layout_.datasets[dataset->second].attributes, notes);
+      } else if (layout_.groups.contains(path) || (!notes.is_variable && can_be_group(path))) {
+        add_groups_around(path);
+        add_notes(layout_.groups[path], notes);
+      } else if (!notes.is_variable) {
+        warnings_.push_back(
+            fmt::format("the attributes of '{}' are not stored: it lies in a variable", path));
+      }
+    }
+  }
+
+  // From the root down, so that a group can use the dimensions of those above it.
+  void add_all_dimensions() {
+    std::vector<std::pair<std::ptrdiff_t, std::string>> by_depth;
+    for (const auto& [path, notes] : description_.objects) {
+      if (!notes.dimensions.empty() && datasets_.contains(path)) {
+        by_depth.emplace_back(std::count(path.begin(), path.end(), '/'), path);
+      }
+    }
+    std::sort(by_depth.begin(), by_depth.end());
+    for (const auto& [depth, path] : by_depth) {
+      add_dimensions(datasets_.at(path), description_.objects.at(path).dimensions);
+    }
+  }
+
+ private:
+  void add_groups_around(const std::string& path) {
+    for (auto slash = path.find('/'); slash != std::string::npos;
+         slash = path.find('/', slash + 1)) {
+      layout_.groups[path.substr(0, slash)];
+    }
+  }
+
+  bool can_be_group(const std::string& path) const {
+    for (auto slash = path.find('/'); slash != std::string::npos;
+         slash = path.find('/', slash + 1)) {
+      if (datasets_.contains(path.substr(0, slash))) return false;
+    }
+    return true;
+  }
+
+  bool can_be_scale(const DatasetLayout& dataset, const std::string& name,
+                    std::int64_t size) const {
+    const auto notes = description_.objects.find(dataset.path);
+    return dataset.shape == core::Dims{size} && dataset.scales.empty() &&
+           (notes == description_.objects.end() || notes->second.dimensions.empty() ||
+            notes->second.dimensions[0] == name);
+  }
+
+  // As readers resolve a name: the nearest object that has it. Failing that, a new dimension.
+  std::optional<std::size_t> find_scale(const std::string& variable, const std::string& name,
+                                        std::int64_t size) {
+    const std::vector<std::string> scopes = core::scopes_of(variable, name);
+    for (const std::string& path : scopes) {
+      const auto found = datasets_.find(path);
+      if (found == datasets_.end()) continue;
+      DatasetLayout& candidate = layout_.datasets[found->second];
+      if (!can_be_scale(candidate, name, size)) break;
+      if (candidate.scale == Scale::no) candidate.scale = Scale::coordinates;
+      return found->second;
+    }
+    if (datasets_.contains(scopes[0]) || layout_.groups.contains(scopes[0])) return std::nullopt;
+    layout_.datasets.push_back({.path = scopes[0],
+                                .type = Type::float32,
+                                .shape = {size},
+                                .scale = Scale::dimension_only});
+    return datasets_[scopes[0]] = layout_.datasets.size() - 1;
+  }
+
+  void add_dimensions(std::size_t index, const std::vector<std::string>& names) {
+    const std::string path = layout_.datasets[index].path;
+    const core::Dims shape = layout_.datasets[index].shape;
+    std::vector<std::size_t> scales;
+    std::string fault = names.size() == shape.size() ? "" : "their number is not the variable's";
+    for (std::size_t d = 0; d < shape.size() && fault.empty(); ++d) {
+      if (const auto scale = find_scale(path, names[d], shape[d])) {
+        scales.push_back(*scale);
+      } else {
+        fault = fmt::format("'{}' is already something else, or has another length", names[d]);
+      }
+    }
+    if (!fault.empty()) {
+      warnings_.push_back(
+          fmt::format("variable '{}' is stored without its dimensions' names: {}", path, fault));
+    } else if (layout_.datasets[index].scale == Scale::no) {
+      layout_.datasets[index].scales = std::move(scales);
+    }
+  }
+
+  FileLayout& layout_;
+  const core::Description& description_;
+  std::vector<std::string>& warnings_;
+  std::map<std::string, std::size_t> datasets_;
+};
+
+}  // namespace
+
+void annotate(FileLayout& layout, const core::Step& step, const core::Contents& contents,
+              const std::string& run_name, const std::string& lacks,
+              std::vector<std::string>& warnings) {
+  core::Attributes& root = layout.groups[""];
+  root["step"] = integer_attribute(step.number);
+  root["time"] = real_attribute({step.time});
+  root["offramp_format"] = integer_attribute(proto::file_format_version);
+  root["offramp_run"] = text_attribute(run_name);
+  root["offramp_ranks"] = integer_attribute(step.rank_count);
+  if (!lacks.empty()) root["offramp_lacks"] = text_attribute(lacks);
+
+  Annotator annotator(layout, contents.description, warnings);
+  for (const core::Dataset& dataset : contents.datasets) annotator.add_variable(dataset);
+  annotator.add_all_notes();
+  annotator.add_all_dimensions();
+
+  layout.datasets.push_back({.path = "time",
+                             .type = Type::float64,
+                             .shape = {1},
+                             .values = bytes_of(std::vector{step.time}),
+                             .scale = Scale::coordinates});
+  if (!step.missing_ranks.empty()) {
+    layout.datasets.push_back(small_dataset(
+        "_offramp/missing_ranks", {step.missing_ranks.begin(), step.missing_ranks.end()}));
+  }
+}
+
+}  // namespace offramp::output

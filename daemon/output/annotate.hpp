@@ -1,0 +1,18 @@
+// Adds to a file's layout all that is not the variables' values: attributes, the time, the counts
+// of joined variables, and dimension scales. docs/format.md says what it must come to.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/core/contents.hpp"
+#include "daemon/output/file_format.hpp"
+
+namespace offramp::output {
+
+// lacks is empty unless the step is partial. What cannot be honoured is added to warnings.
+void annotate(FileLayout& layout, const core::Step& step, const core::Contents& contents,
+              const std::string& run_name, const std::string& lacks,
+              std::vector<std::string>& warnings);
+
+}  // namespace offramp::output

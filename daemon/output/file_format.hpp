@@ -1,0 +1,92 @@
+// The interface to HDF5, which backends/hdf5 implements.
+//
+// A file is a page for the superblock, then the data, then the metadata. The data is written
+// first, straight from the arena, and HDF5 is told afterwards where it lies. So HDF5 never sees
+// the data or waits for the disk, and it does not matter who wrote which part.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/core/box.hpp"
+#include "daemon/core/description.hpp"
+#include "daemon/output/codecs.hpp"
+#include "daemon/output/storage.hpp"
+
+namespace offramp::output {
+
+inline constexpr std::uint64_t head_bytes = proto::page_bytes;
+
+struct ChunkLayout {
+  core::Dims start;
+  std::uint64_t address = 0;
+  std::uint32_t size_bytes = 0;
+  std::uint32_t skipped_filters = 0;
+};
+
+struct DatasetLayout {
+  std::string path;
+  Type type = Type::float64;
+  core::Dims shape;
+  core::Attributes attributes;
+
+  // Where the values are: one of these, or nowhere.
+  std::optional<std::uint64_t> address;  // contiguous
+  core::Dims chunk_shape;                // chunked
+  std::vector<Filter> filters;
+  std::vector<ChunkLayout> chunks;
+  std::optional<std::string> values;  // small ones and text, to go with the metadata
+
+  enum class Scale : std::uint8_t { no, coordinates, dimension_only };
+  Scale scale = Scale::no;
+  std::vector<std::size_t> scales;  // for each dimension a dataset of the layout; or none
+};
+
+struct FileLayout {
+  std::map<std::string, core::Attributes> groups;  // "" is the root; others arise as needed
+  std::vector<DatasetLayout> datasets;
+  std::uint64_t data_end = head_bytes;
+};
+
+struct Metadata {
+  std::vector<std::byte> head;  // head_bytes, at 0
+  std::vector<std::byte> tail;  // at data_end
+};
+
+// Text is an array of its bytes.
+struct StoredVariable {
+  std::string name;
+  Type type = Type::float64;
+  core::Dims shape;
+};
+
+// Any thread; calls take turns. Failures are thrown as Error.
+class FileFormat {
+ public:
+  virtual ~FileFormat() = default;
+  virtual Metadata describe(const FileLayout& layout) = 0;
+
+  // The user's, by name.
+  virtual std::vector<StoredVariable> list(const Path& file) = 0;
+  virtual StoredVariable inquire(const Path& file, const std::string& name) = 0;
+  // Fails rather than clip or truncate a value. The box lies within the shape, and fills `to`.
+  virtual void read(const Path& file, const std::string& name, Type type, const core::Box& box,
+                    std::span<std::byte> to) = 0;
+};
+
+// What an element that nobody wrote reads as: NaN, or netCDF's default for an integer.
+std::string fill_value(Type type);
+
+core::Attribute text_attribute(std::string text);
+core::Attribute integer_attribute(std::int64_t value);
+core::Attribute real_attribute(const std::vector<double>& values);
+
+template <typename T>
+std::string bytes_of(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+}  // namespace offramp::output

@@ -1,0 +1,81 @@
+// Writes one file from front to back, in whole pages as O_DIRECT needs, and takes its checksum on
+// the way. Borrowed bytes go to the disk from where they lie if they are aligned as the file is;
+// the rest goes through staging buffers. One thread. Failures are thrown as Error.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "daemon/output/storage.hpp"
+
+namespace offramp::output {
+
+class FileStream {
+ public:
+  static constexpr std::size_t buffer_bytes = std::size_t{1} << 20;
+  static constexpr std::size_t buffer_count = 8;
+
+  struct Means {
+    FileSystem& files;
+    WriteQueue& queue;
+    std::span<std::byte> staging;          // buffer_count buffers, aligned to a page
+    std::atomic<std::uint64_t>& progress;  // counts the bytes written, for other threads
+  };
+
+  // The stream starts after the file's head. expected_bytes is a guess at the size.
+  FileStream(Means means, Path path, bool direct, std::uint64_t expected_bytes);
+  FileStream(const FileStream&) = delete;
+  FileStream& operator=(const FileStream&) = delete;
+  // Waits for every write, since their memory is about to be reused.
+  ~FileStream();
+
+  std::uint64_t position() const { return flushed_ + staged_bytes_ + borrowed_.size(); }
+
+  // Both return the address of the bytes. With may_pad, a gap may be left before them.
+  std::uint64_t copy(Bytes bytes);
+  // The bytes must stay as they are for as long as the stream lives.
+  std::uint64_t borrow(Bytes bytes, bool may_pad);
+
+  // Writes the head, waits for every write, and syncs. Returns the file's checksum.
+  std::uint32_t finish(Bytes head);
+
+  bool is_direct() const { return is_direct_; }
+
+ private:
+  struct Write {
+    std::uint64_t offset = 0;
+    Bytes bytes;  // what is left to write; empty if this entry is free
+    std::optional<std::size_t> buffer;
+    bool is_direct = false;
+  };
+
+  void stage(Bytes bytes);
+  void pad_to_page();
+  void flush_staged();
+  void flush_borrowed(bool all);
+  void start(Write write);
+  void complete_one();
+
+  Means means_;
+  Path path_;
+  os::Fd file_;
+  bool is_direct_ = false;
+  std::uint64_t expected_bytes_;
+  std::uint64_t allocated_bytes_ = 0;
+
+  // In the file's order: what was given to the queue, what is staged, what is borrowed.
+  std::uint64_t flushed_;
+  std::optional<std::size_t> buffer_;
+  std::size_t staged_bytes_ = 0;
+  Bytes borrowed_;
+  std::uint32_t crc32_ = 0;
+
+  std::vector<std::size_t> free_buffers_;
+  std::array<Write, WriteQueue::depth> writes_;
+  std::size_t outstanding_ = 0;
+};
+
+}  // namespace offramp::output

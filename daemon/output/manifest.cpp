@@ -1,0 +1,224 @@
+#include "daemon/output/manifest.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "daemon/os/error.hpp"
+#include "daemon/output/checksum.hpp"
+
+namespace offramp::output {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t max_line_bytes = std::size_t{64} << 20;
+
+Json begin_record(const char* event, const std::string& run) {
+  return {{"format", proto::manifest_format_version}, {"event", event}, {"run", run}};
+}
+
+// A reason may quote a path, which need not be UTF-8.
+std::string end_record(const Json& record) {
+  return record.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+bool has_file(StepState state) {
+  return state == StepState::durable || state == StepState::partial;
+}
+
+// Applies records in order. What a record names is used as a path, so it is checked first.
+class Reader {
+ public:
+  Reader(const Path& path, const std::string& output, Manifest& manifest)
+      : path_(path), output_(output), manifest_(manifest) {}
+
+  void take_line(std::string_view line) {
+    ++line_;
+    if (line.find_first_not_of(" \r") == std::string_view::npos) return;
+    const Json record = Json::parse(line, nullptr, false);
+    try {
+      if (!record.is_object() || !apply(record)) manifest_.damaged_lines.push_back(line_);
+    } catch (const Json::exception&) {
+      manifest_.damaged_lines.push_back(line_);
+    }
+  }
+
+ private:
+  bool apply(const Json& record) {
+    if (const int format = record.at("format"); format > proto::manifest_format_version) {
+      throw Error(
+          Status::storage,
+          fmt::format("{} has format {}, and this offramp knows only up to {}: use a newer one",
+                      path_.string(), format, proto::manifest_format_version));
+    }
+    const std::string event = record.at("event");
+    if (event == "step") return apply_step(record);
+    if (event == "supersede" || event == "remove") return apply_departure(record, event);
+    if (event == "torn") std::erase(manifest_.damaged_lines, line_ - 1);
+    return true;
+  }
+
+  bool apply_step(const Json& record) {
+    Manifest::Entry entry{record.at("run")};
+    core::Outcome& outcome = entry.outcome;
+    outcome.step = record.at("step");
+    outcome.time = record.at("time").is_null() ? NAN : record.at("time").get<double>();
+    outcome.reason = record.value("reason", "");
+    for (const StepState state :
+         {StepState::durable, StepState::partial, StepState::skipped, StepState::failed}) {
+      if (record.at("state") == name_of(state)) outcome.state = state;
+    }
+    if (outcome.state == StepState::pending) return false;
+    if (has_file(outcome.state)) {
+      entry.file = record.at("file");
+      outcome.file_bytes = record.at("bytes");
+      const std::string crc32 = record.at("crc32");
+      const char* end = crc32.data() + crc32.size();
+      if (std::from_chars(crc32.data(), end, outcome.crc32, 16).ptr != end ||
+          entry.file != step_file_name(output_, outcome.step, outcome.state)) {
+        return false;
+      }
+    }
+    erase_if(outcome.step, outcome.step, [&](const Manifest::Entry& old) {
+      return old.run == entry.run || (!old.file.empty() && old.file == entry.file);
+    });
+    manifest_.entries.emplace(outcome.step, std::move(entry));
+    manifest_.unfinished.reset();
+    return true;
+  }
+
+  bool apply_departure(const Json& record, const std::string& event) {
+    Departure departure{"", record.at("files")};
+    if (event == "supersede") {
+      departure.folder = record.at("folder");
+      if (!departure.folder.starts_with("superseded-") ||
+          departure.folder.find('/') != std::string::npos) {
+        return false;
+      }
+    }
+    for (const std::string& file : departure.files) {
+      const auto step = step_of_file(output_, file);
+      if (!step) return false;
+      erase_if(*step, *step, [&](const Manifest::Entry& old) { return old.file == file; });
+    }
+    if (record.contains("from")) {
+      const std::string run = record.at("run");
+      departure.from = record.at("from").get<std::int64_t>();
+      erase_if(*departure.from, INT64_MAX,
+               [&](const Manifest::Entry& old) { return old.run != run; });
+    }
+    manifest_.unfinished = std::move(departure);
+    return true;
+  }
+
+  template <typename Predicate>
+  void erase_if(std::int64_t first, std::int64_t last, Predicate goes) {
+    auto& entries = manifest_.entries;
+    for (auto it = entries.lower_bound(first); it != entries.end() && it->first <= last;) {
+      it = goes(it->second) ? entries.erase(it) : std::next(it);
+    }
+  }
+
+  const Path& path_;
+  const std::string& output_;
+  Manifest& manifest_;
+  std::size_t line_ = 0;
+};
+
+}  // namespace
+
+Path manifest_path(const Path& directory, const std::string& output) {
+  return directory / fmt::format("{}{}", output, manifest_suffix);
+}
+
+std::string step_file_name(const std::string& output, std::int64_t step, StepState state) {
+  return fmt::format("{}-{:08}.h5{}", output, step, state == StepState::partial ? ".partial" : "");
+}
+
+std::optional<std::int64_t> step_of_file(const std::string& output, std::string_view file) {
+  if (file.size() <= output.size() + 1) return std::nullopt;
+  std::int64_t step = -1;
+  std::from_chars(file.data() + output.size() + 1, file.data() + file.size(), step);
+  const bool is_ours = step >= 0 && (file == step_file_name(output, step, StepState::durable) ||
+                                     file == step_file_name(output, step, StepState::partial));
+  return is_ours ? std::optional(step) : std::nullopt;
+}
+
+std::string step_record(const std::string& run, const std::string& output,
+                        const core::Outcome& outcome) {
+  Json record = begin_record("step", run);
+  record["step"] = outcome.step;
+  record["time"] = outcome.time;
+  record["state"] = name_of(outcome.state);
+  if (has_file(outcome.state)) {
+    record["file"] = step_file_name(output, outcome.step, outcome.state);
+    record["bytes"] = outcome.file_bytes;
+    record["crc32"] = fmt::format("{:08x}", outcome.crc32);
+  }
+  if (outcome.state != StepState::durable) record["reason"] = outcome.reason;
+  return end_record(record);
+}
+
+std::string departure_record(const std::string& run, const Departure& departure) {
+  Json record = begin_record(departure.folder.empty() ? "remove" : "supersede", run);
+  if (departure.from) record["from"] = *departure.from;
+  if (!departure.folder.empty()) record["folder"] = departure.folder;
+  record["files"] = departure.files;
+  return end_record(record);
+}
+
+std::string torn_record(const std::string& run) {
+  return '\n' + end_record(begin_record("torn", run));
+}
+
+const Manifest::Entry* Manifest::durable(std::int64_t step) const {
+  const auto [first, last] = entries.equal_range(step);
+  for (auto it = first; it != last; ++it) {
+    if (it->second.outcome.state == StepState::durable) return &it->second;
+  }
+  return nullptr;
+}
+
+Manifest read_manifest(FileSystem& files, const Path& directory, const std::string& output) {
+  const Path path = manifest_path(directory, output);
+  Manifest manifest;
+  Reader reader(path, output, manifest);
+  std::string line;
+  manifest.exists = files.read(path, [&](std::string_view piece) {
+    for (auto end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
+      reader.take_line(line.append(piece.substr(0, end)));
+      line.clear();
+      piece.remove_prefix(end + 1);
+    }
+    if (line.size() < max_line_bytes) line.append(piece);
+  });
+  manifest.is_cut_short = !line.empty();
+  return manifest;
+}
+
+void verify_file(FileSystem& files, const Path& directory, const Manifest::Entry& entry) {
+  const Path path = directory / entry.file;
+  std::uint64_t size_bytes = 0;
+  std::uint32_t crc32 = 0;
+  std::string fault;
+  if (!files.read(path, [&](std::string_view piece) {
+        size_bytes += piece.size();
+        crc32 = crc32_of(std::as_bytes(std::span(piece)), crc32);
+      })) {
+    fault = "is in the manifest, but missing";
+  } else if (size_bytes != entry.outcome.file_bytes) {
+    fault = fmt::format("{}: it has {} bytes, and the manifest says {}",
+                        size_bytes < entry.outcome.file_bytes ? "is cut short" : "has grown",
+                        size_bytes, entry.outcome.file_bytes);
+  } else if (crc32 != entry.outcome.crc32) {
+    fault = fmt::format("is damaged: its checksum is {:08x}, and the manifest says {:08x}", crc32,
+                        entry.outcome.crc32);
+  }
+  if (!fault.empty()) throw Error(Status::storage, path.string() + " " + fault);
+}
+
+}  // namespace offramp::output

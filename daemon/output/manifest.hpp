@@ -1,0 +1,60 @@
+// An output's manifest: its records as text, and the series that they come to.
+// docs/format.md defines both.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/core/step.hpp"
+#include "daemon/output/storage.hpp"
+
+namespace offramp::output {
+
+inline constexpr std::string_view manifest_suffix = ".manifest.jsonl";
+
+Path manifest_path(const Path& directory, const std::string& output);
+std::string step_file_name(const std::string& output, std::int64_t step, StepState state);
+// The step of one of an output's files, whole or partial.
+std::optional<std::int64_t> step_of_file(const std::string& output, std::string_view file);
+
+// Files that leave the series: into a folder, or with none, for good.
+struct Departure {
+  std::string folder;
+  std::vector<std::string> files;
+  std::optional<std::int64_t> from;
+};
+
+// Each is one line, with its newline.
+std::string step_record(const std::string& run, const std::string& output,
+                        const core::Outcome& outcome);
+std::string departure_record(const std::string& run, const Departure& departure);
+// Ends a line that was cut short, and excuses it.
+std::string torn_record(const std::string& run);
+
+struct Manifest {
+  struct Entry {
+    std::string run;
+    core::Outcome outcome;
+    std::string file;  // empty if there is none
+  };
+
+  bool exists = false;
+  std::multimap<std::int64_t, Entry> entries;  // by step; several runs may have tried one
+  std::optional<Departure> unfinished;         // the last record, if it is one
+  std::vector<std::size_t> damaged_lines;      // counted from 1
+  bool is_cut_short = false;                   // the last line has no newline
+
+  // nullptr if the step is not durable.
+  const Entry* durable(std::int64_t step) const;
+};
+
+// Throws Error if it cannot be read, or has a newer format.
+Manifest read_manifest(FileSystem& files, const Path& directory, const std::string& output);
+
+// Throws Error, naming the file, unless it is there with the entry's size and checksum.
+void verify_file(FileSystem& files, const Path& directory, const Manifest::Entry& entry);
+
+}  // namespace offramp::output

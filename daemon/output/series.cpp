@@ -1,0 +1,202 @@
+#include "daemon/output/series.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::output {
+namespace {
+
+constexpr std::string_view temporary_suffix = ".tmp";
+constexpr std::size_t max_unrecorded_bytes = std::size_t{16} << 20;
+
+bool has_file(const core::Outcome& outcome) {
+  return outcome.state == StepState::durable || outcome.state == StepState::partial;
+}
+
+void fail(core::Outcome& outcome, std::string reason) {
+  outcome.state = StepState::failed;
+  outcome.reason = std::move(reason);
+}
+
+std::set<std::string> names_in(FileSystem& files, const Path& directory) {
+  const std::vector<std::string> names = files.list(directory);
+  return {names.begin(), names.end()};
+}
+
+}  // namespace
+
+Series::Series(FileSystem& files, const config::Output& output, std::string run)
+    : files_(files), output_(output), run_(std::move(run)) {
+  const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
+  if (!manifest.damaged_lines.empty()) {
+    warnings_.push_back(fmt::format("line {} of {} is damaged, and is passed over",
+                                    manifest.damaged_lines.front(),
+                                    manifest_path(output_.directory, output_.name).string()));
+  }
+  may_be_torn_ = manifest.is_cut_short;
+  append("");
+  if (!manifest.exists) files_.sync_directory(output_.directory);
+  // A record that lacked only its newline counts from now on.
+  const std::optional<Departure> unfinished =
+      manifest.is_cut_short ? read_manifest(files_, output_.directory, output_.name).unfinished
+                            : manifest.unfinished;
+  if (unfinished) carry_out(*unfinished);
+
+  for (const std::string& name : files_.list(output_.directory)) {
+    if (name.starts_with('.') && name.ends_with(temporary_suffix) &&
+        step_of_file(output_.name, name.substr(1, name.size() - 1 - temporary_suffix.size()))) {
+      files_.remove(output_.directory / name);
+    }
+  }
+}
+
+Path Series::temporary_path(std::int64_t step) const {
+  return output_.directory / fmt::format(".{}{}",
+                                         step_file_name(output_.name, step, StepState::durable),
+                                         temporary_suffix);
+}
+
+void Series::publish(std::vector<core::Outcome>& outcomes,
+                     std::optional<std::int64_t> resumed_from) {
+  for (core::Outcome& outcome : outcomes) {
+    if (!first_step_) first_step_ = outcome.step;
+    if (!has_file(outcome)) continue;
+    try {
+      give_name(outcome, resumed_from);
+    } catch (const std::exception& error) {
+      fail(outcome, fmt::format("{}. Its data is in {} until the next run starts", error.what(),
+                                temporary_path(outcome.step).string()));
+    }
+  }
+  record(outcomes);
+  try {
+    for (const core::Outcome& outcome : outcomes) {
+      if (outcome.state == StepState::durable && output_.keep_last > 0)
+        kept_.push_back(outcome.step);
+    }
+    remove_oldest();
+  } catch (const std::exception& error) {
+    warnings_.push_back(fmt::format("old steps are kept for now: {}", error.what()));
+  }
+}
+
+// Only a whole step displaces an earlier run's. A restart that dies in its first step must leave
+// the checkpoint that it came from where it is.
+void Series::give_name(const core::Outcome& outcome, std::optional<std::int64_t> resumed_from) {
+  const std::string name = step_file_name(output_.name, outcome.step, outcome.state);
+  if (!has_superseded_ && outcome.state == StepState::durable) {
+    supersede(resumed_from ? std::min(*resumed_from + 1, *first_step_) : *first_step_);
+  } else if (!has_superseded_) {
+    if (names_in(files_, output_.directory).contains(name)) set_aside({name}, std::nullopt);
+    early_files_.insert(name);
+  }
+  files_.rename(temporary_path(outcome.step), output_.directory / name);
+}
+
+// Goes by the directory, not by the manifest, so that no file is ever in the way or overwritten.
+void Series::supersede(std::int64_t from) {
+  std::vector<std::string> names;
+  for (const std::string& name : names_in(files_, output_.directory)) {
+    if (step_of_file(output_.name, name) >= from && !early_files_.contains(name)) {
+      names.push_back(name);
+    }
+  }
+  const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
+  if (!names.empty() || std::any_of(manifest.entries.lower_bound(from), manifest.entries.end(),
+                                    [&](const auto& entry) { return entry.second.run != run_; })) {
+    set_aside(std::move(names), from);
+  }
+  for (const auto& [step, entry] : manifest.entries) {
+    if (step < from && entry.outcome.state == StepState::durable && output_.keep_last > 0) {
+      kept_.push_back(step);
+    }
+  }
+  has_superseded_ = true;
+  early_files_.clear();
+}
+
+void Series::set_aside(std::vector<std::string> names, std::optional<std::int64_t> from) {
+  const std::set<std::string> present = names_in(files_, output_.directory);
+  Departure departure{"", std::move(names), from};
+  for (int n = 1; departure.folder.empty() || present.contains(departure.folder); ++n) {
+    departure.folder = fmt::format("superseded-{}", n);
+  }
+  append(departure_record(run_, departure));
+  carry_out(departure);
+}
+
+// May be done twice. A name that is in the folder already is then a newer file's, and stays.
+void Series::carry_out(const Departure& departure) {
+  const Path& directory = output_.directory;
+  if (departure.folder.empty()) {
+    for (const std::string& name : departure.files) files_.remove(directory / name);
+    return;
+  }
+  const std::set<std::string> present = names_in(files_, directory);
+  if (std::none_of(departure.files.begin(), departure.files.end(),
+                   [&](const std::string& name) { return present.contains(name); })) {
+    return;
+  }
+  const Path folder = directory / departure.folder;
+  files_.make_directories(folder);
+  const std::set<std::string> moved = names_in(files_, folder);
+  for (const std::string& name : departure.files) {
+    if (present.contains(name) && !moved.contains(name))
+      files_.rename(directory / name, folder / name);
+  }
+  files_.sync_directory(folder);
+  files_.sync_directory(directory);
+}
+
+void Series::append(const std::string& records) {
+  const Path path = manifest_path(output_.directory, output_.name);
+  char last = '\n';
+  if (may_be_torn_) files_.read(path, [&](std::string_view piece) { last = piece.back(); });
+  may_be_torn_ = true;
+  files_.append(path, (last != '\n' ? torn_record(run_) : "") + unrecorded_ + records);
+  may_be_torn_ = false;
+  unrecorded_.clear();
+}
+
+void Series::record(std::vector<core::Outcome>& outcomes) {
+  const auto records = [&] {
+    std::string text;
+    for (const core::Outcome& outcome : outcomes) text += step_record(run_, output_.name, outcome);
+    return text;
+  };
+  try {
+    if (std::any_of(outcomes.begin(), outcomes.end(), has_file)) {
+      files_.sync_directory(output_.directory);
+    }
+    append(records());
+  } catch (const std::exception& error) {
+    for (core::Outcome& outcome : outcomes) {
+      if (!has_file(outcome)) continue;
+      fail(outcome, fmt::format("{}. {} is whole, but may not survive a crash", error.what(),
+                                step_file_name(output_.name, outcome.step, outcome.state)));
+    }
+    // They go with the next records, and override any of these that did arrive.
+    if (unrecorded_.size() < max_unrecorded_bytes) unrecorded_ += records();
+  }
+}
+
+void Series::remove_oldest() {
+  const auto surplus = std::ssize(kept_) - output_.keep_last;
+  if (surplus <= 0) return;
+  Departure departure;
+  for (auto step = kept_.begin(); step != kept_.begin() + surplus; ++step) {
+    departure.files.push_back(step_file_name(output_.name, *step, StepState::durable));
+  }
+  append(departure_record(run_, departure));
+  carry_out(departure);
+  kept_.erase(kept_.begin(), kept_.begin() + surplus);
+}
+
+void Series::close() {
+  if (!unrecorded_.empty()) append("");
+}
+
+}  // namespace offramp::output

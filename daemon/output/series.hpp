@@ -1,0 +1,57 @@
+// One run's part in an output's directory: it publishes steps, sets an earlier run's aside, and
+// removes those that keep_last no longer keeps. The caller has locked the directory. One thread at
+// a time, but for temporary_path.
+//
+// Files are touched only after the record that says so is synced, and a step is recorded only
+// after its file is. So whenever a crash comes, the manifest promises nothing that is not there.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/config/config.hpp"
+#include "daemon/output/manifest.hpp"
+
+namespace offramp::output {
+
+class Series {
+ public:
+  // Finishes what a crashed run left undone. Throws Error if the output cannot be written.
+  Series(FileSystem& files, const config::Output& output, std::string run);
+
+  Path temporary_path(std::int64_t step) const;
+
+  // Never throws: a step that cannot be published becomes failed.
+  void publish(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
+
+  // Throws Error if some outcome could not be recorded.
+  void close();
+
+  std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
+
+ private:
+  void give_name(const core::Outcome& outcome, std::optional<std::int64_t> resumed_from);
+  void supersede(std::int64_t from);
+  void set_aside(std::vector<std::string> names, std::optional<std::int64_t> from);
+  void carry_out(const Departure& departure);
+  void append(const std::string& records);
+  void record(std::vector<core::Outcome>& outcomes);
+  void remove_oldest();
+
+  FileSystem& files_;
+  const config::Output& output_;
+  std::string run_;
+  std::optional<std::int64_t> first_step_;
+  bool has_superseded_ = false;
+  std::set<std::string> early_files_;  // our own partial ones, from before that
+  std::deque<std::int64_t> kept_;      // the durable steps, if there is a keep_last
+  bool may_be_torn_ = false;
+  std::string unrecorded_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace offramp::output

@@ -1,0 +1,222 @@
+#include "daemon/output/tile_source.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "daemon/output/file_format.hpp"
+
+namespace offramp::output {
+namespace {
+
+using core::Box;
+using core::Dims;
+
+constexpr std::int64_t slice_rows = 8192;
+
+// The array that a piece's block lies in, ghosts and all, in the dataset's coordinates.
+Box memory_of(const core::Piece& piece) {
+  const core::Block& block = *piece.block;
+  if (block.memory_shape.empty()) return piece.box;
+  Box memory{piece.box.start, block.memory_shape};
+  for (std::size_t d = 0; d < memory.start.size(); ++d) memory.start[d] -= block.memory_start[d];
+  return memory;
+}
+
+// How many elements into an array a position lies.
+std::int64_t offset_in(const Box& array, const Dims& position) {
+  std::int64_t offset = 0;
+  for (std::size_t d = 0; d < position.size(); ++d) {
+    offset = offset * array.count[d] + position[d] - array.start[d];
+  }
+  return offset;
+}
+
+// The first of the dimensions over which a region of this count is contiguous in an array.
+std::size_t contiguous_from(const Dims& count, const Dims& array) {
+  std::size_t d = count.empty() ? 0 : count.size() - 1;
+  while (d > 0 && count[d] == array[d]) --d;
+  return d;
+}
+
+core::Place after(core::Place place, std::uint64_t offset_bytes) {
+  return {place.segment, place.offset + offset_bytes};
+}
+
+}  // namespace
+
+void Segments::add(core::SegmentId id, std::shared_ptr<const SegmentBytes> bytes) {
+  segments_.emplace(id, std::move(bytes));
+}
+
+const std::byte* Segments::address(core::Place place) const {
+  const SegmentBytes& segment = *segments_.at(place.segment);
+  return segment.scratch ? nullptr : segment.memory.bytes().data() + place.offset;
+}
+
+void Segments::read(core::Place place, std::span<std::byte> to) const {
+  if (const std::byte* from = address(place)) {
+    std::memcpy(to.data(), from, to.size());
+  } else {
+    os::read_at(segments_.at(place.segment)->scratch.get(), place.offset, to, "a scratch file");
+  }
+}
+
+std::optional<Bytes> TileSource::view(const core::Tile& tile) const {
+  if (tile.pieces.empty()) return std::nullopt;
+  const core::Piece& top = dataset_.pieces[tile.pieces.back()];
+  const std::byte* base = segments_.address(top.block->place);
+  if (base == nullptr || !core::contains(top.box, tile.box)) return std::nullopt;
+  const Box memory = memory_of(top);
+  for (std::size_t d = contiguous_from(tile.box.count, memory.count); d-- > 0;) {
+    if (tile.box.count[d] != 1) return std::nullopt;
+  }
+  const std::size_t element_bytes = size_of(dataset_.variable->type);
+  return Bytes(base + offset_in(memory, tile.box.start) * element_bytes,
+               core::volume(tile.box.count) * element_bytes);
+}
+
+void TileSource::fill(std::span<std::byte> to) const {
+  const std::string value = fill_value(dataset_.variable->type);
+  std::memcpy(to.data(), value.data(), std::min(value.size(), to.size()));
+  for (std::size_t done = value.size(); done < to.size(); done *= 2) {
+    std::memcpy(to.data() + done, to.data(), std::min(done, to.size() - done));
+  }
+}
+
+void TileSource::copy(const core::Piece& piece, const Box& region, const Box& array,
+                      std::byte* to) const {
+  const std::size_t element_bytes = size_of(dataset_.variable->type);
+  const Box memory = memory_of(piece);
+  Box runs = region;
+  std::size_t run_bytes = element_bytes;
+  for (std::size_t d = std::max(contiguous_from(region.count, memory.count),
+                                contiguous_from(region.count, array.count));
+       d < runs.count.size(); ++d) {
+    run_bytes *= std::exchange(runs.count[d], 1);
+  }
+  const std::byte* base = segments_.address(piece.block->place);
+  Dims position = runs.start;
+  do {
+    const std::uint64_t from_bytes = offset_in(memory, position) * element_bytes;
+    std::byte* run = to + offset_in(array, position) * element_bytes;
+    if (base != nullptr) {
+      std::memcpy(run, base + from_bytes, run_bytes);
+    } else {
+      segments_.read(after(piece.block->place, from_bytes), {run, run_bytes});
+    }
+  } while (core::advance(position, runs));
+}
+
+void TileSource::assemble(const core::Tile& tile, const Dims& shape, std::span<std::byte> to) {
+  if (dataset_.indexed) {
+    // Its tiles are slabs, so each is a range of the dataset's elements.
+    const std::size_t element_bytes = size_of(dataset_.variable->type);
+    const std::int64_t first = offset_in(core::whole(dataset_.shape), tile.box.start);
+    const std::int64_t count = core::volume(tile.box.count);
+    if (first < band_start_ || first + count > band_end_) scatter(first);
+    std::memcpy(to.data(), &band_[(first - band_start_) * element_bytes], count * element_bytes);
+    return fill(to.subspan(count * element_bytes));
+  }
+  const Box array{tile.box.start, shape};
+  if (tile.pieces.empty() || !core::contains(dataset_.pieces[tile.pieces.back()].box, array)) {
+    fill(to);
+  }
+  for (const std::uint32_t index : tile.pieces) {
+    const core::Piece& piece = dataset_.pieces[index];
+    if (const auto region = core::intersect(piece.box, tile.box)) {
+      copy(piece, *region, array, to.data());
+    }
+  }
+}
+
+// Fills the band by going through the indexes, so that no map as large as the dataset is needed.
+void TileSource::scatter(std::int64_t first_element) {
+  const std::size_t element_bytes = size_of(dataset_.variable->type);
+  const std::int64_t total = core::volume(dataset_.shape);
+  band_start_ = first_element;
+  band_end_ = std::min<std::int64_t>(total, first_element + band_.size() / element_bytes);
+  fill(band_.first((band_end_ - band_start_) * element_bytes));
+  std::vector<bool> seen((band_end_ - band_start_) / (total / dataset_.shape[0]) + 2);
+  std::size_t slice = 0;
+  for (const core::Piece& piece : dataset_.pieces) {
+    for (std::int64_t first = 0; first < piece.box.count[0]; first += slice_rows, ++slice) {
+      if (slice == slice_ranges_.size()) slice_ranges_.emplace_back(0, INT64_MAX);
+      scatter_slice(piece, first, std::min(slice_rows, piece.box.count[0] - first),
+                    slice_ranges_[slice], seen);
+    }
+  }
+}
+
+void TileSource::scatter_slice(const core::Piece& piece, std::int64_t first, std::int64_t count,
+                               std::pair<std::int64_t, std::int64_t>& range,
+                               std::vector<bool>& seen) {
+  const std::int64_t row_elements = core::volume(dataset_.shape) / dataset_.shape[0];
+  const std::int64_t low_row = band_start_ / row_elements;
+  const std::int64_t high_row = (band_end_ - 1) / row_elements;
+  if (range.first > high_row || range.second < low_row) return;
+
+  // In private memory, since the rank can still write to its segment.
+  std::vector<std::int64_t> rows(count);
+  segments_.read(after(*piece.block->index, first * sizeof(std::int64_t)),
+                 std::as_writable_bytes(std::span(rows)));
+  const auto [lowest, highest] = std::minmax_element(rows.begin(), rows.end());
+  if (const auto bad = *lowest < 0 ? lowest : highest; *bad < 0 || *bad >= dataset_.shape[0]) {
+    throw VariableFault(
+        dataset_.path,
+        fmt::format("has {} rows, but entry {} of rank {}'s index is {}", dataset_.shape[0],
+                    first + (bad - rows.begin()), piece.block->rank, *bad));
+  }
+  range = {*lowest, *highest};
+
+  // Rows come from the arena as they lie, unless they have ghosts between them or are in a file.
+  const std::size_t element_bytes = size_of(dataset_.variable->type);
+  const std::byte* base = segments_.address(piece.block->place);
+  const bool is_plain = base != nullptr && piece.block->memory_shape.empty();
+  const std::size_t row_bytes = row_elements * element_bytes;
+  const std::int64_t staged_rows = std::max<std::int64_t>(1, core::max_tile_bytes / row_bytes);
+  std::vector<std::byte> staged;
+  Box staged_box = piece.box;
+  staged_box.count[0] = 0;
+
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t row = rows[i];
+    if (row < low_row || row > high_row) continue;
+    if (seen[row - low_row]) fail_duplicate(row);
+    seen[row - low_row] = true;
+    const std::int64_t local = first + i;
+    if (!is_plain && (staged.empty() || local >= staged_box.start[0] + staged_box.count[0])) {
+      staged_box.start[0] = local;
+      staged_box.count[0] = std::min(staged_rows, count - i);
+      staged.resize(staged_box.count[0] * row_bytes);
+      copy(piece, staged_box, staged_box, staged.data());
+    }
+    const std::byte* from =
+        is_plain ? base + local * row_bytes : &staged[(local - staged_box.start[0]) * row_bytes];
+    const std::int64_t begin = std::max(row * row_elements, band_start_);
+    const std::int64_t end = std::min((row + 1) * row_elements, band_end_);
+    std::memcpy(&band_[(begin - band_start_) * element_bytes],
+                from + (begin - row * row_elements) * element_bytes, (end - begin) * element_bytes);
+  }
+}
+
+void TileSource::fail_duplicate(std::int64_t row) const {
+  std::vector<std::string> places;
+  std::vector<std::int64_t> rows;
+  for (const core::Piece& piece : dataset_.pieces) {
+    for (std::int64_t first = 0; first < piece.box.count[0]; first += slice_rows) {
+      rows.resize(std::min(slice_rows, piece.box.count[0] - first));
+      segments_.read(after(*piece.block->index, first * sizeof row),
+                     std::as_writable_bytes(std::span(rows)));
+      for (std::size_t i = 0; i < rows.size() && places.size() < 2; ++i) {
+        if (rows[i] != row) continue;
+        places.push_back(fmt::format("entry {} on rank {}", first + i, piece.block->rank));
+      }
+    }
+  }
+  throw VariableFault(dataset_.path, fmt::format("has row {} twice in its index: {}", row,
+                                                 fmt::join(places, " and ")));
+}
+
+}  // namespace offramp::output

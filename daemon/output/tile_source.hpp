@@ -1,0 +1,73 @@
+// Gives a dataset's values tile by tile, from the blocks in the arena or in scratch files.
+// One thread. Failures are thrown as Error.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemon/core/tiling.hpp"
+#include "daemon/os/error.hpp"
+#include "daemon/output/storage.hpp"
+
+namespace offramp::output {
+
+// A scratch file is read, not mapped, so that a fault in it is an error and not a signal.
+struct SegmentBytes {
+  os::Mapping memory;
+  os::Fd scratch;
+};
+
+// Those that a step's blocks lie in.
+class Segments {
+ public:
+  void add(core::SegmentId id, std::shared_ptr<const SegmentBytes> bytes);
+  // nullptr in a scratch file.
+  const std::byte* address(core::Place place) const;
+  void read(core::Place place, std::span<std::byte> to) const;
+
+ private:
+  std::map<core::SegmentId, std::shared_ptr<const SegmentBytes>> segments_;
+};
+
+// What the ranks gave cannot be stored as this variable. The rest of the step can.
+class VariableFault : public Error {
+ public:
+  VariableFault(const std::string& variable, const std::string& fault)
+      : Error(Status::partial, "variable '" + variable + "' " + fault) {}
+};
+
+class TileSource {
+ public:
+  // band is workspace, of at least a tile, for a dataset that has an index.
+  TileSource(const core::Dataset& dataset, const Segments& segments, std::span<std::byte> band)
+      : dataset_(dataset), segments_(segments), band_(band) {}
+
+  // The tile's values where they lie, if one block in the arena has them side by side.
+  std::optional<Bytes> view(const core::Tile& tile) const;
+
+  // Puts the tile in the corner of an array of the given shape, and fill values in the rest.
+  // Throws VariableFault if the index names a row twice, or one that does not exist.
+  void assemble(const core::Tile& tile, const core::Dims& shape, std::span<std::byte> to);
+
+ private:
+  void fill(std::span<std::byte> to) const;
+  void copy(const core::Piece& piece, const core::Box& region, const core::Box& array,
+            std::byte* to) const;
+  void scatter(std::int64_t first_element);
+  void scatter_slice(const core::Piece& piece, std::int64_t first, std::int64_t count,
+                     std::pair<std::int64_t, std::int64_t>& range, std::vector<bool>& seen);
+  [[noreturn]] void fail_duplicate(std::int64_t row) const;
+
+  const core::Dataset& dataset_;
+  const Segments& segments_;
+  std::span<std::byte> band_;
+  std::int64_t band_start_ = 0;  // the elements that band_ has, counted through the dataset
+  std::int64_t band_end_ = 0;
+  // The lowest and highest row in each slice of the indexes, so that most can be passed over.
+  std::vector<std::pair<std::int64_t, std::int64_t>> slice_ranges_;
+};
+
+}  // namespace offramp::output
