@@ -354,4 +354,15 @@ Daemon load_daemon(const std::map<std::string, std::string>& flags) {
   return read_daemon({.flags = flags}, nullptr);
 }
 
+std::vector<Flag> daemon_flags() {
+  std::vector<Flag> flags;
+  for (const Setting& setting : settings()) {
+    if (setting.section != Section::daemon) continue;
+    Flag& flag = flags.emplace_back(Flag{std::string(setting.key), std::string(setting.help)});
+    std::replace(flag.name.begin(), flag.name.end(), '_', '-');
+    std::erase(flag.help, '`');
+  }
+  return flags;
+}
+
 }  // namespace offramp::config

@@ -32,4 +32,12 @@ Config load(const Sources& sources);
 // load does. There is no working directory yet, so scratch stays as it was typed.
 Daemon load_daemon(const std::map<std::string, std::string>& flags);
 
+// A key of [daemon], as a command line has it.
+struct Flag {
+  std::string name;  // without the dashes before it
+  std::string help;
+};
+
+std::vector<Flag> daemon_flags();
+
 }  // namespace offramp::config

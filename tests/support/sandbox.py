@@ -69,6 +69,11 @@ class Sandbox:
     def offramp(self, *arguments, **options):
         return self.run(self.bin / "offramp", *arguments, **options)
 
+    def status(self):
+        """Of the one daemon that runs."""
+        (daemon,) = json.loads(self.offramp("status", "--json").stdout)
+        return daemon
+
     def config(self, text, name="offramp.toml"):
         (self.dir / name).write_text(text)
         return name

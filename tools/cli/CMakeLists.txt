@@ -1,0 +1,9 @@
+add_executable(offramp_command check.cpp control.cpp directory.cpp main.cpp print.cpp run.cpp status.cpp)
+set_target_properties(offramp_command PROPERTIES OUTPUT_NAME offramp)
+target_link_libraries(offramp_command PRIVATE
+  offramp_codecs offramp_config offramp_hdf5 offramp_output offramp_placement offramp_posix
+  offramp_wire CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(offramp_command PRIVATE OFFRAMP_VERSION="${PROJECT_VERSION}")
+# The work is done in the modules. Optimising what is left takes long and gains nothing.
+target_compile_options(offramp_command PRIVATE -O0)
+install(TARGETS offramp_command)

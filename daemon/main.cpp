@@ -1,0 +1,99 @@
+// offrampd. The only file that names concrete backends.
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+
+#include "backends/codecs/codecs.hpp"
+#include "backends/hdf5/hdf5.hpp"
+#include "backends/posix/posix.hpp"
+#include "backends/uring/uring.hpp"
+#include "daemon/config/load.hpp"
+#include "daemon/os/process.hpp"
+#include "daemon/server/log.hpp"
+#include "daemon/server/server.hpp"
+
+namespace {
+
+using namespace offramp;
+
+std::unique_ptr<output::WriteQueue> make_queue(config::Io io, std::string& refusal) {
+  if (io == config::Io::automatic) {
+#ifdef OFFRAMP_HAS_URING
+    try {
+      return backends::make_uring_queue();
+    } catch (const Error& error) {
+      refusal = error.what();
+    }
+#else
+    refusal = "this build has no io_uring";
+#endif
+  }
+  return backends::make_pwrite_queue();
+}
+
+int serve(server::Options options, bool quiet) {
+  config::load_daemon(options.flags);
+  os::prepare_process();
+  if (options.on_demand) os::detach();
+
+  const proto::Address address = proto::local_address();
+  std::optional<server::Listener> listener = server::Listener::claim(address);
+  if (!listener && options.on_demand) return 0;
+  if (!listener) throw Error(Status::daemon, "a daemon already serves this user, node and job");
+  options.node = address.node.data();
+  // Whoever started an on-demand daemon waits for its standard error to close, which this does.
+  options.log_path = server::start_log(
+      address, options.on_demand
+                   ? std::nullopt
+                   : std::optional(quiet ? config::LogLevel::warning : config::LogLevel::debug));
+  if (chdir("/") != 0) throw os_error("leave the working directory");
+  // hwloc's plugins find devices, take long to load, and are of no use here.
+  setenv("HWLOC_PLUGINS_PATH", "", 0);
+
+  const auto files = backends::make_file_system();
+  const auto format = backends::make_hdf5(backends::make_codecs());
+  const output::Backends all{*files, *format, make_queue, backends::make_codecs};
+  spdlog::info("version {} listens at {}/{}", OFFRAMP_VERSION, address.directory.data(),
+               address.socket_name.data());
+  const bool lost_nothing = server::Server(std::move(options), std::move(*listener), all).serve();
+  spdlog::info("leaving");
+  return lost_nothing ? 0 : 1;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app(
+      "The offramp daemon: writes the output of this user's runs on this node.\n"
+      "A run starts one by itself if there is none. SIGTERM makes it leave when its runs have "
+      "ended.");
+  app.set_version_flag("--version", "offrampd " OFFRAMP_VERSION);
+  server::Options options;
+  bool quiet = false;
+  app.add_flag("--on-demand", options.on_demand,
+               "Go to the background, and leave when the runs have");
+  app.add_flag("--quiet", quiet, "Show only warnings and errors; the log file has the rest");
+  for (const config::Flag& flag : config::daemon_flags()) {
+    app.add_option_function<std::string>(
+           "--" + flag.name,
+           [&options, flag](const std::string& value) { options.flags[flag.name] = value; },
+           flag.help)
+        ->type_name("VALUE");
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  return serve(std::move(options), quiet);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "offrampd: %s\n", error.what());
+    return 2;
+  }
+}

@@ -1,0 +1,200 @@
+#include <spdlog/spdlog.h>
+
+#include "daemon/server/log.hpp"
+#include "daemon/server/server.hpp"
+
+namespace offramp::server {
+namespace {
+
+namespace action = core::action;
+namespace event = core::event;
+using Completion = os::Workers::Completion;
+
+constexpr std::size_t max_warnings_of_run = 256;
+
+}  // namespace
+
+// Actions may bring events at once. Those wait until all of the earlier event's actions are done.
+void Server::feed(core::Event event) {
+  events_.push_back(std::move(event));
+  if (std::exchange(is_feeding_, true)) return;
+  for (; !events_.empty(); events_.pop_front()) {
+    for (core::Action& next : core_->handle(std::move(events_.front()), os::now_s())) {
+      std::visit([this](auto& alternative) { act(alternative); }, next);
+    }
+  }
+  is_feeding_ = false;
+}
+
+void Server::act(action::Answer& answer) {
+  if (Connection* connection = connection_of(answer.asker.client)) {
+    connection->answer(answer.asker.question, answer.status, answer.text, answer.number);
+  }
+}
+
+void Server::act(action::Grant& grant) {
+  if (!grant.scratch) return deliver(grant, [&] { return segments_.add_memory(grant); });
+  const auto client = clients_.find(grant.asker.client);
+  if (client == clients_.end()) return feed(event::GrantFailed{grant.segment});
+  workers_.submit([this, grant, outputs = outputs_of(client->second)]() -> Completion {
+    auto file = std::make_shared<os::Fd>();
+    std::exception_ptr failure;
+    try {
+      *file = outputs->create_scratch();
+    } catch (const Error&) {
+      failure = std::current_exception();
+    }
+    return [=, this] {
+      deliver(grant, [&] {
+        if (failure) std::rethrow_exception(failure);
+        return segments_.add_scratch(grant, std::move(*file));
+      });
+    };
+  });
+}
+
+void Server::deliver(const action::Grant& grant, const std::function<os::Fd()>& make) {
+  Connection* connection = connection_of(grant.asker.client);
+  if (connection == nullptr) return feed(event::GrantFailed{grant.segment});
+  try {
+    connection->send(
+        grant.asker.question,
+        [&](Builder& builder) {
+          return wire::CreateGranted(builder, grant.capacity_bytes, grant.scratch);
+        },
+        make());
+  } catch (const Error& error) {
+    spdlog::error("{}", error.what());
+    connection->answer(grant.asker.question, error.status(), error.what());
+    feed(event::GrantFailed{grant.segment});
+  }
+}
+
+void Server::act(action::LookAgain& look) {
+  send(look.asker, wire::CreateLookAgain);
+}
+
+void Server::act(action::NoRoom& no_room) {
+  send(no_room.asker, wire::CreateNoRoom);
+}
+
+void Server::act(action::Skip& skip) {
+  send(skip.asker, [&](Builder& builder) { return wire::CreateSkipped(builder, skip.outputs); });
+}
+
+void Server::act(action::Fault& fault) {
+  send({fault.client, 0}, [&](Builder& builder) {
+    return wire::CreateFault(builder, static_cast<int>(fault.status),
+                             builder.CreateString(fit_text(fault.text)));
+  });
+}
+
+void Server::act(action::Hold& hold) {
+  send({hold.client, 0}, wire::CreateHold);
+}
+
+void Server::act(action::Dismiss& dismissal) {
+  dismiss(dismissal.client, dismissal.reason);
+}
+
+void Server::act(action::Retire& retire) {
+  segments_.retire(retire);
+}
+
+void Server::act(action::TakeBack& order) {
+  feed(segments_.take_back(order));
+}
+
+void Server::act(action::Free& order) {
+  segments_.free(order.segment);
+}
+
+void Server::act(action::Write& order) {
+  Run& run = runs_.at(order.run);
+  ++run.writing_count;
+  // The one used last has warm buffers; the others may never need any.
+  std::shared_ptr<output::StepWriter> writer = std::move(idle_writers_.back());
+  idle_writers_.pop_back();
+  workers_.submit([this, order, writer, outputs = run.outputs,
+                   segments = segments_.segments_of(*order.step)]() -> Completion {
+    return [this, writer, id = order.run, output = order.output,
+            result = outputs->write(*writer, order, segments)] {
+      idle_writers_.push_back(writer);
+      Run& written = runs_.at(id);
+      --written.writing_count;
+      if (!result.method.empty() && written.said.insert(result.method).second) {
+        spdlog::info("run '{}': writing by {}", written.outputs->name(), result.method);
+      }
+      warn_once(id, result.warnings);
+      feed(event::Written{id, output, result.outcome});
+    };
+  });
+}
+
+void Server::act(action::Publish& order) {
+  workers_.submit([this, order, outputs = runs_.at(order.run).outputs]() mutable -> Completion {
+    const std::vector<std::string> warnings = outputs->publish(order);
+    return [this, order, warnings] {
+      warn_once(order.run, warnings);
+      feed(event::Published{order.run, order.output, order.outcomes});
+    };
+  });
+}
+
+void Server::act(action::RunStarted& started) {
+  if (placement_) return;
+  std::vector<std::string> bindings;
+  for (const pid_t rank : runs_.at(started.run).ranks)
+    bindings.push_back(topology_.binding_of(rank));
+  placement_ = topology_.choose(settings_->cores, settings_->cpus, bindings);
+  try {
+    topology_.apply(*placement_);
+    spdlog::log(placement_->is_as_asked ? spdlog::level::info : spdlog::level::warn, "{}",
+                placement_->sentence);
+  } catch (const Error& error) {
+    spdlog::warn("{}; it stays where it is", error.what());
+    placement_.reset();
+  }
+}
+
+void Server::act(action::RunDeserted& deserted) {
+  workers_.submit([outputs = runs_.at(deserted.run).outputs]() -> Completion {
+    outputs->mark_draining();
+    return [] {};
+  });
+}
+
+void Server::act(action::CloseOutputs& order) {
+  workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs]() -> Completion {
+    return [this, id, fault = outputs->close()] { feed(event::OutputsClosed{id, fault}); };
+  });
+}
+
+void Server::act(action::RunEnded& ended) {
+  const auto run = runs_.extract(ended.run);
+  const std::string& name = run.mapped().outputs->name();
+  for (const std::string& pattern : run.mapped().unmatched) {
+    spdlog::warn("run '{}': the config names '{}', which matches no variable", name, pattern);
+  }
+  ++run_count_;
+  for (std::size_t i = 0; i < tally_.size(); ++i) tally_[i] += ended.tally[i];
+  if (first_loss_.empty() && ended.status != Status::ok) {
+    first_loss_ = fmt::format("run '{}': {}", name, ended.text);
+  }
+}
+
+void Server::act(action::Log& log) {
+  spdlog::log(level_of(static_cast<config::LogLevel>(log.level)), "{}", log.text);
+}
+
+void Server::warn_once(core::RunId run, const std::vector<std::string>& warnings) {
+  const auto found = runs_.find(run);
+  for (const std::string& warning : warnings) {
+    if (found != runs_.end() && found->second.said.size() < max_warnings_of_run &&
+        found->second.said.insert(warning).second) {
+      spdlog::warn("run '{}': {}", found->second.outputs->name(), warning);
+    }
+  }
+}
+
+}  // namespace offramp::server

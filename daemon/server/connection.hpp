@@ -1,0 +1,63 @@
+// One client's socket, which never blocks the event loop. What the socket cannot take is queued,
+// and while anything is queued nothing is read, so the queue holds one question's answers at most.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/os/handles.hpp"
+#include "proto/socket.hpp"
+#include "proto/types.hpp"
+
+namespace offramp::server {
+
+using Builder = flatbuffers::FlatBufferBuilder;
+
+class Connection {
+ public:
+  explicit Connection(os::Fd socket) : socket_(std::move(socket)) {}
+
+  int fd() const { return socket_.get(); }
+
+  // build(Builder&) returns the body. id is the question's, or 0.
+  template <typename Build>
+  void send(std::uint32_t id, Build build, os::Fd passed = {}) {
+    Builder builder(256);
+    const auto body = build(builder);
+    send_packet(proto::finish_message(builder, id, body), std::move(passed));
+    if (id == open_question_) open_question_ = 0;
+  }
+
+  void answer(std::uint32_t id, Status status = Status::ok, const std::string& text = "",
+              std::int64_t number = 0);
+
+  void note_question(std::uint32_t id) { open_question_ = id; }
+  bool has_open_question() const { return open_question_ != 0; }
+
+  bool has_queued() const { return !queue_.empty(); }
+  void send_queued();
+
+ private:
+  struct Packet {
+    std::vector<std::uint8_t> bytes;
+    os::Fd passed;
+  };
+
+  void send_packet(std::span<const std::uint8_t> packet, os::Fd passed);
+  // False if it should be tried again later.
+  bool try_send(std::span<const std::uint8_t> packet, const os::Fd& passed);
+
+  os::Fd socket_;
+  std::deque<Packet> queue_;
+  std::uint32_t open_question_ = 0;
+};
+
+// Cuts a sentence that is too long for a message.
+std::string_view fit_text(const std::string& text);
+
+}  // namespace offramp::server

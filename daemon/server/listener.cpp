@@ -1,0 +1,96 @@
+#include "daemon/server/listener.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::server {
+namespace {
+
+// Held only while a socket is made or removed. Someone who keeps it longer is stopped or hostile,
+// and is not waited for.
+class DirectoryTurn {
+ public:
+  explicit DirectoryTurn(const os::Fd& directory) : fd_(directory.get()) {
+    const double deadline_s = os::now_s() + 10;
+    while (flock(fd_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && os::now_s() < deadline_s) {
+      usleep(1000);
+    }
+  }
+  DirectoryTurn(const DirectoryTurn&) = delete;
+  DirectoryTurn& operator=(const DirectoryTurn&) = delete;
+  ~DirectoryTurn() { flock(fd_, LOCK_UN); }
+
+ private:
+  int fd_;
+};
+
+ino_t inode_of(const os::Fd& directory, const std::string& name) {
+  struct stat status {};
+  return fstatat(directory.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 ? status.st_ino
+                                                                                   : 0;
+}
+
+os::Fd open_spare() {
+  return os::Fd(open("/dev/null", O_RDONLY | O_CLOEXEC));
+}
+
+}  // namespace
+
+std::optional<Listener> Listener::claim(const proto::Address& address) {
+  Listener listener;
+  listener.name_ = address.socket_name.data();
+  const char* name = listener.name_.c_str();
+  const int directory = proto::open_runtime_directory(address.directory.data());
+  if (directory < 0) {
+    throw Error(Status::daemon,
+                fmt::format("cannot use the runtime folder {}: {}", address.directory.data(),
+                            proto::runtime_directory_fault(directory)));
+  }
+  listener.directory_ = os::Fd(directory);
+
+  const DirectoryTurn turn(listener.directory_);
+  const os::Fd rival(proto::connect_to_daemon(directory, name));
+  if (rival || rival.get() == -EAGAIN) return std::nullopt;
+  unlinkat(directory, name, 0);  // what a killed daemon left
+  os::Fd fresh(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const sockaddr_un path = proto::socket_path(directory, name);
+  if (!fresh || bind(fresh.get(), reinterpret_cast<const sockaddr*>(&path), sizeof path) != 0 ||
+      fchmodat(directory, name, 0600, 0) != 0 || listen(fresh.get(), SOMAXCONN) != 0) {
+    const int code = errno;
+    throw os_error(fmt::format("listen at {}/{}", address.directory.data(), name), code,
+                   Status::daemon);
+  }
+  listener.socket_ = std::move(fresh);
+  listener.inode_ = inode_of(listener.directory_, listener.name_);
+  listener.spare_ = open_spare();
+  return listener;
+}
+
+Listener::~Listener() {
+  if (!socket_) return;
+  const DirectoryTurn turn(directory_);
+  if (inode_of(directory_, name_) == inode_) unlinkat(directory_.get(), name_.c_str(), 0);
+}
+
+std::optional<Listener::Caller> Listener::accept() {
+  const auto take = [&] {
+    return os::Fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  };
+  if (!spare_) spare_ = open_spare();
+  Caller caller{take()};
+  if (!caller.socket && (errno == EMFILE || errno == ENFILE)) {
+    spare_ = {};
+    caller = {take(), -1, "the daemon has too many open files; raise `ulimit -n`"};
+  } else if (caller.socket && (caller.pid = proto::trusted_peer(caller.socket.get())) < 0) {
+    caller.refusal = "the daemon is another user's";
+  }
+  return caller.socket ? std::optional(std::move(caller)) : std::nullopt;
+}
+
+}  // namespace offramp::server

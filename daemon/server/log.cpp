@@ -1,0 +1,41 @@
+#include "daemon/server/log.hpp"
+
+#include <fcntl.h>
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "daemon/os/handles.hpp"
+
+namespace offramp::server {
+
+std::string start_log(const proto::Address& address, std::optional<config::LogLevel> stderr_level) {
+  constexpr std::size_t max_file_bytes = std::size_t{4} << 20;
+  const std::string_view socket_name = address.socket_name.data();
+  std::string path =
+      fmt::format("{}/{}.log", std::filesystem::absolute(address.directory.data()).string(),
+                  socket_name.substr(0, socket_name.find('.')));
+  auto logger = std::make_shared<spdlog::logger>("offrampd");
+  logger->sinks().push_back(
+      std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, max_file_bytes, 1));
+  logger->sinks().back()->set_pattern("%Y-%m-%d %H:%M:%S.%e offrampd[%P] %l: %v");
+  if (stderr_level) {
+    logger->sinks().push_back(std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    logger->sinks().back()->set_pattern("offrampd: %l: %v");
+    logger->sinks().back()->set_level(level_of(*stderr_level));
+  } else {
+    dup2(os::Fd(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)).get(), STDERR_FILENO);
+  }
+  logger->flush_on(spdlog::level::debug);
+  spdlog::set_default_logger(std::move(logger));
+  return path;
+}
+
+spdlog::level::level_enum level_of(config::LogLevel level) {
+  constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                              spdlog::level::err};
+  return levels.at(static_cast<std::size_t>(level));
+}
+
+}  // namespace offramp::server

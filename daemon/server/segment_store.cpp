@@ -1,0 +1,117 @@
+#include "daemon/server/segment_store.hpp"
+
+#include <fcntl.h>
+
+namespace offramp::server {
+
+using proto::Slot;
+
+os::Fd SegmentStore::add_client(core::ClientId client) {
+  os::Fd memfd = os::create_memfd("offramp-control", sizeof(proto::ControlPage));
+  control_pages_[client] = os::Mapping(memfd, sizeof(proto::ControlPage));
+  return memfd;
+}
+
+// The pages are not touched here: they are to be on the rank's NUMA node, and in its cgroup.
+os::Fd SegmentStore::add_memory(const core::action::Grant& grant) {
+  os::Fd memfd = os::create_memfd("offramp-arena", grant.capacity_bytes);
+  add(grant, {os::Mapping(memfd, grant.capacity_bytes), {}});
+  return memfd;
+}
+
+os::Fd SegmentStore::add_scratch(const core::action::Grant& grant, os::Fd file) {
+  os::Fd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) throw os_error("open a scratch file in the daemon");
+  add(grant, {{}, std::move(file)});
+  return copy;
+}
+
+void SegmentStore::add(const core::action::Grant& grant, output::SegmentBytes bytes) {
+  segments_[grant.segment] = {std::make_shared<const output::SegmentBytes>(std::move(bytes)),
+                              grant.asker.client, grant.slot};
+  Slot* slot = slot_of(grant.segment);
+  core::require(slot != nullptr, "only a rank that has joined is granted a segment");
+  slot->retired = 0;
+  slot->state = Slot::busy;
+}
+
+core::event::Gone SegmentStore::remove_client(core::ClientId client) {
+  core::event::Gone gone{client};
+  if (const proto::ControlPage* page = control_page(client)) {
+    const std::uint64_t open_step = page->open_step;
+    if (open_step <= INT64_MAX) gone.open_step = static_cast<std::int64_t>(open_step) - 1;
+    gone.open_time = page->open_time;
+  }
+  control_pages_.erase(client);
+  return gone;
+}
+
+void SegmentStore::retire(const core::action::Retire& retire) {
+  if (Slot* slot = slot_of(retire.segment)) slot->retired = retire.blocks;
+}
+
+core::event::TakenBack SegmentStore::take_back(const core::action::TakeBack& order) {
+  const auto size_of = [&](core::SegmentId id) {
+    return segments_.at(id).bytes->memory.bytes().size();
+  };
+  core::event::TakenBack taken{order.for_client};
+  std::vector<core::action::Retire> parked;
+  std::uint64_t parked_bytes = 0;
+  for (const core::action::Retire& candidate : order.candidates) {
+    const Slot* slot = slot_of(candidate.segment);
+    if (slot == nullptr || slot->state != Slot::parked(candidate.blocks)) continue;
+    parked.push_back(candidate);
+    parked_bytes += size_of(candidate.segment);
+    if (order.need_bytes > 0 && parked_bytes >= order.need_bytes) break;
+  }
+  if (parked_bytes < order.need_bytes) return taken;
+
+  for (const core::action::Retire& candidate : parked) {
+    // Its rank may have claimed it since.
+    std::uint64_t expected = Slot::parked(candidate.blocks);
+    if (slot_of(candidate.segment)->state.compare_exchange_strong(expected, Slot::empty)) {
+      free(candidate.segment);
+      taken.segments.push_back(candidate.segment);
+    }
+  }
+  return taken;
+}
+
+void SegmentStore::free(core::SegmentId segment) {
+  // A scratch file may not have been created yet.
+  if (const auto freed = segments_.extract(segment); !freed.empty()) {
+    freed.mapped().bytes->memory.discard();
+  }
+}
+
+output::Segments SegmentStore::segments_of(const core::Step& step) const {
+  output::Segments used;
+  core::SegmentId last = core::no_segment;
+  const auto use = [&](core::SegmentId id) {
+    // One that is missing was named before it was granted. Reading it fails that rank's step.
+    if (const auto found = std::exchange(last, id) != id ? segments_.find(id) : segments_.end();
+        found != segments_.end()) {
+      used.add(id, found->second.bytes);
+    }
+  };
+  for (const core::Block& block : step.blocks) {
+    use(block.place.segment);
+    if (block.index) use(block.index->segment);
+  }
+  return used;
+}
+
+proto::ControlPage* SegmentStore::control_page(core::ClientId client) const {
+  const auto found = control_pages_.find(client);
+  return found == control_pages_.end()
+             ? nullptr
+             : reinterpret_cast<proto::ControlPage*>(found->second.bytes().data());
+}
+
+Slot* SegmentStore::slot_of(core::SegmentId segment) const {
+  const auto found = segments_.find(segment);
+  proto::ControlPage* page = found != segments_.end() ? control_page(found->second.owner) : nullptr;
+  return page != nullptr ? &page->slots.at(found->second.slot) : nullptr;
+}
+
+}  // namespace offramp::server

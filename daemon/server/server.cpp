@@ -1,0 +1,217 @@
+#include "daemon/server/server.hpp"
+
+#include <spdlog/spdlog.h>
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+
+namespace offramp::server {
+namespace {
+
+// epoll's tokens. A client's are twice its id for its socket, and one more for its process.
+constexpr std::uint64_t listener_token = UINT64_MAX;
+constexpr std::uint64_t workers_token = UINT64_MAX - 1;
+constexpr std::uint64_t signals_token = UINT64_MAX - 2;
+
+constexpr int messages_in_a_turn = 64;
+constexpr double beat_s = 0.5;
+// For the rank that started this daemon to connect.
+constexpr double first_client_s = 30;
+
+os::Fd open_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  return os::Fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+}  // namespace
+
+Server::Server(Options options, Listener listener, const output::Backends& backends)
+    : options_(std::move(options)),
+      listener_(std::move(listener)),
+      backends_(backends),
+      codecs_(backends.make_codecs()->available()),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      signals_(open_signals()),
+      inbox_(proto::max_message_bytes),
+      started_s_(os::now_s()) {
+  watch(listener_.fd(), listener_token);
+  watch(workers_.fd(), workers_token);
+  watch(signals_.get(), signals_token);
+}
+
+void Server::watch(int fd, std::uint64_t token) {
+  epoll_event event{EPOLLIN, {.u64 = token}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    throw os_error("watch a descriptor", errno, Status::daemon);
+  }
+}
+
+bool Server::serve() {
+  std::array<epoll_event, 64> ready{};
+  while (!should_leave()) {
+    const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), wait_ms());
+    for (int i = 0; i < count; ++i) {
+      const std::uint64_t token = ready[i].data.u64;
+      if (token == listener_token) {
+        accept_clients();
+      } else if (token == workers_token) {
+        workers_.run_completions();
+      } else if (token == signals_token) {
+        take_signal();
+      } else {
+        attend(token / 2, token % 2 == 1);
+      }
+    }
+    const double now_s = os::now_s();
+    if (now_s >= next_beat_s_) beat();
+    if (core_ && core_->next_tick_s().value_or(INFINITY) <= now_s) feed(core::event::Tick{});
+    watch_for_room();
+  }
+  for (auto& [id, client] : clients_) {
+    if (client.drain_question)
+      client.connection.answer(*client.drain_question, Status::ok, summary_json());
+  }
+  return first_loss_.empty();
+}
+
+// With no question open there is no timer, so an idle daemon never wakes.
+int Server::wait_ms() const {
+  double wake_s = core_ ? core_->next_tick_s().value_or(INFINITY) : INFINITY;
+  if (options_.on_demand && last_client_ == 0) wake_s = started_s_ + first_client_s;
+  if (std::any_of(clients_.begin(), clients_.end(),
+                  [](const auto& entry) { return entry.second.connection.has_open_question(); })) {
+    wake_s = std::min(wake_s, next_beat_s_);
+  }
+  return std::isinf(wake_s)
+             ? -1
+             : static_cast<int>(std::ceil(std::max(wake_s - os::now_s(), 0.0) * 1000));
+}
+
+bool Server::should_leave() const {
+  if (!runs_.empty() || !workers_.is_idle()) return false;
+  if (is_draining_) return true;
+  return options_.on_demand && clients_.empty() &&
+         (last_client_ > 0 || os::now_s() >= started_s_ + first_client_s);
+}
+
+void Server::accept_clients() {
+  while (std::optional<Listener::Caller> caller = listener_.accept()) {
+    Connection connection(std::move(caller->socket));
+    try {
+      if (caller->pid < 0) throw Error(Status::daemon, caller->refusal);
+      const core::ClientId id = ++last_client_;
+      // Before Linux 5.3 there is none, and the socket alone tells of a death.
+      os::Fd process(static_cast<int>(syscall(SYS_pidfd_open, caller->pid, 0)));
+      if (process) watch(process.get(), id * 2 + 1);
+      watch(connection.fd(), id * 2);
+      clients_.emplace(id, Client{std::move(connection), caller->pid, std::move(process)});
+    } catch (const Error& error) {
+      spdlog::warn("a connection is refused: {}", error.what());
+      connection.answer(0, Status::daemon, error.what());  // NOLINT(bugprone-use-after-move)
+    }
+  }
+}
+
+// What a dead rank had sent still counts, to the last message.
+void Server::attend(core::ClientId id, bool is_dead) {
+  auto found = clients_.find(id);
+  if (found == clients_.end()) return;
+  if (is_dead) shutdown(found->second.connection.fd(), SHUT_RDWR);
+  connection_of(id)->send_queued();
+  for (int i = 0; is_dead || i < messages_in_a_turn; ++i) {
+    if ((found = clients_.find(id)) == clients_.end()) return;
+    Client& client = found->second;
+    if (client.connection.has_queued()) return;
+    const wire::Message* message = nullptr;
+    const int result = proto::receive_packet(client.connection.fd(), inbox_, message, nullptr);
+    if (result == -EAGAIN || result == -EINTR) return;
+    if (result == -EBADMSG) return dismiss(id, "it sent what is not a message of this protocol");
+    if (result < 0) return remove(id);
+    try {
+      take_message(id, client, *message);
+    } catch (const core::Violation& violation) {
+      return dismiss(id, violation.reason);
+    }
+  }
+}
+
+void Server::dismiss(core::ClientId id, const std::string& reason) {
+  Connection* connection = connection_of(id);
+  if (connection == nullptr) return;
+  spdlog::error("process {} is disconnected: {}", clients_.at(id).pid, reason);
+  connection->answer(0, Status::daemon, "it disconnected this process, because " + reason);
+  remove(id);
+}
+
+void Server::remove(core::ClientId id) {
+  const auto removed = clients_.extract(id);
+  if (!removed.empty() && core_) feed(segments_.remove_client(id));
+}
+
+Connection* Server::connection_of(core::ClientId id) {
+  const auto found = clients_.find(id);
+  if (found == clients_.end()) return nullptr;
+  touched_.insert(id);
+  return &found->second.connection;
+}
+
+void Server::watch_for_room() {
+  for (const core::ClientId id : std::exchange(touched_, {})) {
+    const auto found = clients_.find(id);
+    if (found == clients_.end()) continue;
+    Client& client = found->second;
+    const bool wants_to_send = client.connection.has_queued();
+    if (std::exchange(client.wants_to_send, wants_to_send) == wants_to_send) continue;
+    epoll_event event{wants_to_send ? EPOLLOUT : EPOLLIN, {.u64 = id * 2}};
+    epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, client.connection.fd(), &event);
+  }
+}
+
+void Server::take_signal() {
+  signalfd_siginfo signal{};
+  if (read(signals_.get(), &signal, sizeof signal) != sizeof signal) return;
+  if (!std::exchange(is_draining_, true)) {
+    spdlog::info("signal {}: leaving when the runs have ended; a second one ends them",
+                 signal.ssi_signo);
+    return;
+  }
+  std::vector<core::ClientId> ranks;
+  for (const auto& [id, client] : clients_) {
+    if (client.run) ranks.push_back(id);
+  }
+  for (const core::ClientId id : ranks) {
+    attend(id, false);
+    dismiss(id, "it was told to stop");
+  }
+}
+
+void Server::beat() {
+  next_beat_s_ = os::now_s() + beat_s;
+  for (auto& [id, client] : clients_) {
+    if (client.connection.has_open_question() && !client.connection.has_queued()) {
+      connection_of(id)->send(0, wire::CreateHeartbeat);
+    }
+  }
+  std::vector<core::RunId> moved;
+  std::vector<core::RunId> queued;
+  for (auto& [id, run] : runs_) {
+    const std::uint64_t progress = run.outputs->progress();
+    if (std::exchange(run.progress, progress) != progress) {
+      moved.push_back(id);
+    } else if (run.writing_count == 0 && idle_writers_.empty()) {
+      queued.push_back(id);
+    }
+  }
+  if (!moved.empty()) moved.insert(moved.end(), queued.begin(), queued.end());
+  for (const core::RunId id : moved) feed(core::event::Progress{id});
+}
+
+}  // namespace offramp::server

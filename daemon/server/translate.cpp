@@ -1,0 +1,150 @@
+#include "daemon/server/translate.hpp"
+
+namespace offramp::server {
+namespace {
+
+namespace event = core::event;
+
+std::vector<std::string> strings_of(
+    const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>* strings) {
+  std::vector<std::string> all;
+  if (strings != nullptr) {
+    for (const flatbuffers::String* text : *strings) all.push_back(text->str());
+  }
+  return all;
+}
+
+event::Blocks blocks_of(core::ClientId client, const wire::Blocks& given) {
+  event::Blocks blocks{client,           given.step(), given.time(), {}, copy_of(*given.extents()),
+                       given.ends_step()};
+  blocks.records.reserve(given.blocks()->size());
+  for (const wire::Block& block :
+       copy_of<wire::Block>(given.blocks()->Data(), given.blocks()->size())) {
+    const auto has = [&](wire::Form form) { return (block.form() & form) == form; };
+    blocks.records.push_back({block.variable(), block.slot(), block.offset(),
+                              has(wire::Form::padded), has(wire::Form::indexed),
+                              has(wire::Form::index), has(wire::Form::replaces)});
+  }
+  return blocks;
+}
+
+core::Description description_of(const wire::SetAttribute& given) {
+  core::Description description;
+  description.objects[given.path()->str()].attributes[given.name()->str()] = {
+      static_cast<Type>(given.type()), {given.bytes()->begin(), given.bytes()->end()}};
+  return description;
+}
+
+core::Description description_of(const wire::SetLabels& given) {
+  core::Description description;
+  core::Notes& notes = description.objects[given.path()->str()];
+  notes.dimensions = strings_of(given.dimensions());
+  notes.components = strings_of(given.components());
+  if (given.mesh() != nullptr) {
+    notes.mesh = given.mesh()->str();
+    notes.centering = static_cast<Centering>(given.centering());
+  }
+  return description;
+}
+
+core::Description description_of(const wire::DefineMesh& given) {
+  core::Description description;
+  description.meshes[given.name()->str()] = {static_cast<MeshKind>(given.kind()),
+                                             copy_of(*given.origin()),
+                                             copy_of(*given.spacing()),
+                                             strings_of(given.coordinates()),
+                                             given.connectivity()->str(),
+                                             given.cell_types()->str(),
+                                             given.cell_sizes()->str(),
+                                             static_cast<Cell>(given.cell()),
+                                             given.local_nodes(),
+                                             given.base()};
+  return description;
+}
+
+}  // namespace
+
+std::optional<core::Event> to_event(core::ClientId client, const wire::Message& message) {
+  const core::Asker asker{client, message.id()};
+  if (const auto* blocks = message.body_as_Blocks()) return blocks_of(client, *blocks);
+  if (const auto* ask = message.body_as_Ask()) {
+    return event::Ask{asker,
+                      static_cast<core::Purpose>(ask->purpose()),
+                      ask->slot(),
+                      ask->need_bytes(),
+                      ask->wish_bytes(),
+                      ask->step(),
+                      ask->time(),
+                      ask->outputs()};
+  }
+  if (const auto* define = message.body_as_Define()) {
+    return event::Defined{client,
+                          {define->name()->str(), static_cast<Type>(define->type()),
+                           define->ndims(), define->flags()}};
+  }
+  if (const auto* attribute = message.body_as_SetAttribute()) {
+    return event::Described{client, description_of(*attribute)};
+  }
+  if (const auto* labels = message.body_as_SetLabels()) {
+    return event::Described{client, description_of(*labels)};
+  }
+  if (const auto* mesh = message.body_as_DefineMesh()) {
+    return event::Described{client, description_of(*mesh)};
+  }
+  if (const auto* flush = message.body_as_Flush()) {
+    return event::Flush{asker, flush->timeout_s(), flush->judge()};
+  }
+  if (const auto* state = message.body_as_AskState()) {
+    return event::AskState{asker, state->output(), state->step()};
+  }
+  if (const auto* resume = message.body_as_Resume()) return event::Resume{client, resume->step()};
+  if (message.body_as_AwaitRoom() != nullptr) return event::AwaitRoom{asker};
+  if (message.body_as_Close() != nullptr) return event::Close{asker};
+  return std::nullopt;
+}
+
+core::RunPolicy to_policy(const std::string& run_name, std::uint32_t rank_count,
+                          const config::Config& config) {
+  core::RunPolicy policy{run_name, rank_count, config.daemon.close_timeout_s};
+  for (const config::Output& output : config.outputs) {
+    policy.outputs.push_back({output.name, output.patterns, output.every,
+                              output.when_full == config::WhenFull::skip, output.priority});
+  }
+  return policy;
+}
+
+void send_config(Connection& connection, std::uint32_t question, const config::Config& config) {
+  for (const config::Output& output : config.outputs) {
+    connection.send(question, [&](Builder& builder) {
+      return wire::CreateOutputDirect(builder, output.name.c_str(), output.patterns.c_str(),
+                                      output.every, output.when_full == config::WhenFull::skip);
+    });
+  }
+  for (const auto& parameter : config.parameters) {
+    const auto* real = std::get_if<double>(&parameter.second);
+    connection.send(question, [&](Builder& builder) {
+      const char* name = parameter.first.c_str();
+      return real != nullptr ? wire::CreateParameterDirect(builder, name, true, 0, *real)
+                             : wire::CreateParameterDirect(
+                                   builder, name, false, std::get<std::int64_t>(parameter.second));
+    });
+  }
+  for (const config::Declaration& declared : config.declarations) {
+    connection.send(question, [&](Builder& builder) {
+      return wire::CreateDeclaredDirect(
+          builder, declared.name.c_str(), static_cast<std::uint8_t>(declared.type),
+          static_cast<std::uint8_t>(declared.ndims), declared.flags, declared.shape.c_str(),
+          declared.start.c_str(), declared.count.c_str(), declared.ghosts_before.c_str(),
+          declared.ghosts_after.c_str());
+    });
+  }
+  for (const auto& [name, mesh] : config.description.meshes) {
+    for (const std::string& part : mesh.parts()) {
+      connection.send(question, [&](Builder& builder) {
+        return wire::CreateMeshPartDirect(builder, part.c_str());
+      });
+    }
+  }
+}
+
+}  // namespace offramp::server

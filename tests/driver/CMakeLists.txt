@@ -1,0 +1,24 @@
+# One driver for each MPI, and one with none, all over the same libofframp.
+add_executable(driver driver.c)
+target_link_libraries(driver PRIVATE offramp::offramp ${CMAKE_DL_LIBS})
+
+foreach(pair openmpi:ompi-c mpich:mpich)
+  string(REPLACE ":" ";" pair ${pair})
+  list(GET pair 0 mpi)
+  list(GET pair 1 package)
+  pkg_check_modules(TEST_${mpi} ${OFFRAMP_OPTIONAL} ${package})
+  if(TEST_${mpi}_FOUND)
+    add_executable(driver_${mpi} driver.c $<$<BOOL:${OFFRAMP_SANITIZE}>:../support/mpi_leaks.c>)
+    target_compile_definitions(driver_${mpi} PRIVATE WITH_MPI)
+    target_include_directories(driver_${mpi} SYSTEM PRIVATE ${TEST_${mpi}_INCLUDE_DIRS})
+    # Only the first: MPICH's file also lists what a static link would need.
+    list(GET TEST_${mpi}_LINK_LIBRARIES 0 library)
+    target_link_libraries(driver_${mpi} PRIVATE offramp::offramp ${library} ${CMAKE_DL_LIBS})
+  endif()
+endforeach()
+
+pkg_check_modules(SECCOMP ${OFFRAMP_OPTIONAL} IMPORTED_TARGET libseccomp)
+if(SECCOMP_FOUND)
+  add_executable(refuse refuse.c)
+  target_link_libraries(refuse PRIVATE PkgConfig::SECCOMP)
+endif()

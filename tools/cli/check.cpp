@@ -1,0 +1,42 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "backends/codecs/codecs.hpp"
+#include "daemon/config/describe.hpp"
+#include "daemon/config/load.hpp"
+#include "daemon/os/error.hpp"
+#include "daemon/os/placement.hpp"
+#include "tools/cli/commands.hpp"
+
+namespace offramp::cli {
+
+int check(const std::filesystem::path& config, const std::string& run_name, const Flags& flags,
+          bool as_json) {
+  config::Sources sources{run_name,
+                          config,
+                          "",
+                          std::filesystem::current_path(),
+                          {},
+                          flags,
+                          backends::make_codecs()->available()};
+  // One byte more than is allowed, for load to refuse.
+  sources.text.resize(proto::max_config_bytes + 1);
+  std::ifstream file(config, std::ios::binary);
+  file.read(sources.text.data(), std::ssize(sources.text));
+  if (!file.is_open() || file.bad()) throw os_error("read the config " + config.string());
+  sources.text.resize(file.gcount());
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string variable = *entry;
+    const std::size_t equals = variable.find('=');
+    sources.environment.emplace(variable.substr(0, equals), variable.substr(equals + 1));
+  }
+
+  const config::Config loaded = config::load(sources);
+  if (!loaded.daemon.cpus.empty()) os::Topology().check(loaded.daemon.cpus);
+  fmt::print("{}", as_json ? config::to_json(loaded) : config::to_toml(loaded));
+  return 0;
+}
+
+}  // namespace offramp::cli

@@ -1,0 +1,81 @@
+#include "tools/cli/control.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::cli {
+namespace {
+
+constexpr std::uint32_t question = 1;
+constexpr double answer_timeout_s = 10;
+
+}  // namespace
+
+os::Fd open_runtime_folder() {
+  const proto::Address address = proto::local_address();
+  os::Fd folder(proto::open_runtime_directory(address.directory.data()));
+  if (folder) return folder;
+  throw Error(Status::daemon,
+              fmt::format("cannot use the runtime folder {}: {}", address.directory.data(),
+                          proto::runtime_directory_fault(folder.get())));
+}
+
+template <typename Build>
+void Control::ask(Build build) {
+  flatbuffers::FlatBufferBuilder builder;
+  const auto body = build(builder);
+  // If this fails the daemon is gone, which waiting for the answer finds.
+  proto::send_packet(socket_.get(), proto::finish_message(builder, question, body), -1);
+}
+
+std::optional<Control> Control::connect(const os::Fd& folder, const std::string& socket_name) {
+  os::Fd socket(proto::connect_to_daemon(folder.get(), socket_name.c_str()));
+  if (socket.get() == -ENOENT || socket.get() == -ECONNREFUSED) return std::nullopt;
+  if (!socket) throw os_error("reach the daemon at " + socket_name, -socket.get(), Status::daemon);
+  Control control(std::move(socket), socket_name);
+  control.ask([](auto& builder) { return wire::CreateHello(builder, proto::protocol_version); });
+  control.require_answer();
+  return control;
+}
+
+Json Control::status() {
+  ask(wire::CreateAskStatus);
+  return Json::parse(require_answer());
+}
+
+void Control::drain() {
+  ask(wire::CreateDrain);
+}
+
+std::optional<Json> Control::await_summary(double timeout_s) {
+  const std::optional<std::string> text = await_answer(timeout_s);
+  return text ? std::optional(Json::parse(*text)) : std::nullopt;
+}
+
+std::optional<std::string> Control::await_answer(double timeout_s) {
+  std::vector<std::uint8_t> inbox(proto::max_message_bytes);
+  for (const double deadline_s = os::now_s() + timeout_s; os::now_s() < deadline_s;) {
+    pollfd state{socket_.get(), POLLIN, 0};
+    poll(&state, 1, static_cast<int>((deadline_s - os::now_s()) * 1000) + 1);
+    const wire::Message* message = nullptr;
+    const int result = proto::receive_packet(socket_.get(), inbox, message, nullptr);
+    if (result == -EAGAIN || result == -EINTR) continue;
+    if (result < 0) throw Error(Status::not_found, "the daemon at " + name_ + " has gone");
+    if (const auto* answer = message->body_as_Answer()) {
+      if (answer->status() < 0) throw Error(Status::daemon, answer->text()->str());
+      return answer->text()->str();
+    }
+  }
+  return std::nullopt;
+}
+
+std::string Control::require_answer() {
+  if (std::optional<std::string> text = await_answer(answer_timeout_s)) return *text;
+  throw Error(Status::daemon,
+              fmt::format("the daemon at {} (process {}) has not answered in {} s", name_,
+                          proto::trusted_peer(socket_.get()), answer_timeout_s));
+}
+
+}  // namespace offramp::cli

@@ -1,0 +1,191 @@
+// `offramp ls` and `offramp verify`. Both only read, and may run beside a run that writes.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <set>
+
+#include "backends/codecs/codecs.hpp"
+#include "backends/hdf5/hdf5.hpp"
+#include "backends/posix/posix.hpp"
+#include "daemon/config/size.hpp"
+#include "daemon/os/error.hpp"
+#include "daemon/output/manifest.hpp"
+#include "tools/cli/commands.hpp"
+
+namespace offramp::cli {
+namespace {
+
+using output::Manifest;
+
+class Directory {
+ public:
+  explicit Directory(output::Path path) : path_(std::move(path)) {
+    for (std::string& name : files_->list(path_)) names_.insert(std::move(name));
+    for (const std::string& name : names_) {
+      if (!name.ends_with(output::manifest_suffix)) continue;
+      const std::string output = name.substr(0, name.size() - output::manifest_suffix.size());
+      const Manifest& manifest = outputs[output] = output::read_manifest(*files_, path_, output);
+      for (const std::size_t line : manifest.damaged_lines) {
+        problems.push_back(fmt::format("{} is damaged in line {}", (path_ / name).string(), line));
+      }
+      if (manifest.is_cut_short) problems.push_back((path_ / name).string() + " is cut short");
+    }
+    if (outputs.empty()) {
+      throw Error(
+          Status::not_found,
+          fmt::format("{} has no *{}: it is not an output's directory, or has lost its manifest",
+                      path_.string(), output::manifest_suffix));
+    }
+  }
+
+  // Notes what `examine` throws as a problem, unless a run has taken the file away meanwhile.
+  template <typename Examine>
+  void examine(const std::string& output, const Manifest::Entry& entry, Examine examine) {
+    try {
+      examine(*files_);
+    } catch (const Error& error) {
+      if (!is_being_written() ||
+          lists(output::read_manifest(*files_, path_, output), entry.outcome.step, entry.file)) {
+        problems.emplace_back(error.what());
+      }
+    }
+  }
+
+  // Files that look like steps, but that no manifest vouches for.
+  void find_strays() {
+    for (const std::string& name : names_) {
+      const std::string output = name.substr(0, name.rfind('-'));
+      const std::optional<std::int64_t> step = output::step_of_file(output, name);
+      const auto known = outputs.find(output);
+      if (!step || (known != outputs.end() && lists(known->second, *step, name))) continue;
+      if (is_being_written()) {
+        // A step gets its name a moment before its record, and loses its record first.
+        usleep(500'000);
+        if (lists(output::read_manifest(*files_, path_, output), *step, name) ||
+            !exists(path_ / name))
+          continue;
+      }
+      problems.push_back((path_ / name).string() + " is not in a manifest");
+    }
+  }
+
+  int report_problems() const {
+    for (const std::string& problem : problems)
+      fmt::print(stderr, "offramp: {}\n", printable(problem));
+    return problems.empty() ? 0 : 1;
+  }
+
+  std::map<std::string, Manifest> outputs;
+  std::vector<std::string> problems;
+
+ private:
+  bool is_being_written() const { return names_.contains(".offramp.lock"); }
+
+  static bool lists(const Manifest& manifest, std::int64_t step, const std::string& file) {
+    const auto [first, last] = manifest.entries.equal_range(step);
+    return std::any_of(first, last, [&](const auto& entry) { return entry.second.file == file; });
+  }
+
+  std::unique_ptr<output::FileSystem> files_ = backends::make_file_system();
+  output::Path path_;
+  std::set<std::string> names_;
+};
+
+Json json_of(const std::vector<output::StoredVariable>& variables) {
+  Json list = Json::array();
+  for (const output::StoredVariable& variable : variables) {
+    list.push_back({{"name", variable.name},
+                    {"type", name_of(variable.type)},
+                    {"shape", variable.type == Type::text ? core::Dims{} : variable.shape}});
+  }
+  return list;
+}
+
+// Variables are shown where they change.
+void show(const std::string& output, const Json& steps) {
+  fmt::print("{}\n  {:>10}  {:>12}  {:<8} {:>10}  {}\n", printable(output), "step", "time", "state",
+             "size", "file");
+  const Json* shown = nullptr;
+  for (const Json& step : steps) {
+    const bool has_file = step.contains("file");
+    fmt::print("  {:>10}  {:>12}  {:<8} {:>10}  {}{}{}\n", step["step"].dump(),
+               fmt::format("{:g}", step["time"].get<double>()), step["state"].get<std::string>(),
+               has_file ? config::format_size(step["bytes"]) : "",
+               printable(step.value("file", "")), has_file && step.contains("reason") ? ": " : "",
+               printable(step.value("reason", "")));
+    if (!step.contains("variables") || (shown != nullptr && *shown == step["variables"])) continue;
+    shown = &step["variables"];
+    for (const Json& variable : *shown) {
+      fmt::print("{:>50}{} {} [{}]\n", "", printable(variable["name"]),
+                 variable["type"].get<std::string>(),
+                 fmt::join(variable["shape"].get<core::Dims>(), ", "));
+    }
+  }
+}
+
+}  // namespace
+
+int ls(const std::filesystem::path& directory, bool as_json) {
+  Directory found(directory);
+  const auto format = backends::make_hdf5(backends::make_codecs());
+  Json outputs = Json::array();
+  for (const auto& [name, manifest] : found.outputs) {
+    Json steps = Json::array();
+    for (const auto& [number, entry] : manifest.entries) {
+      const core::Outcome& outcome = entry.outcome;
+      Json step{{"step", number}, {"time", outcome.time}, {"state", name_of(outcome.state)}};
+      if (!outcome.reason.empty()) step["reason"] = outcome.reason;
+      if (const output::Path file = directory / entry.file; !entry.file.empty()) {
+        step["file"] = entry.file;
+        step["bytes"] = outcome.file_bytes;
+        found.examine(name, entry, [&, &stored = entry](output::FileSystem& files) {
+          // Only a file of the wrong size is read through, to say what is wrong with it.
+          std::error_code missing;
+          if (file_size(file, missing) != outcome.file_bytes)
+            output::verify_file(files, directory, stored);
+          step["variables"] = json_of(format->list(file));
+        });
+      }
+      steps.push_back(std::move(step));
+    }
+    if (!as_json) show(name, steps);
+    outputs.push_back({{"name", name}, {"steps", std::move(steps)}});
+  }
+  if (as_json)
+    print({{"directory", directory.string()}, {"outputs", outputs}, {"problems", found.problems}});
+  return found.report_problems();
+}
+
+int verify(const std::filesystem::path& directory, bool as_json) {
+  Directory found(directory);
+  Json steps{{"durable", 0}, {"partial", 0}, {"skipped", 0}, {"failed", 0}};
+  std::uint64_t file_count = 0;
+  std::uint64_t size_bytes = 0;
+  for (const auto& [name, manifest] : found.outputs) {
+    for (const auto& [number, entry] : manifest.entries) {
+      Json& count = steps[name_of(entry.outcome.state)];
+      count = count.get<std::uint64_t>() + 1;
+      if (entry.file.empty()) continue;
+      ++file_count;
+      size_bytes += entry.outcome.file_bytes;
+      found.examine(name, entry, [&, &stored = entry](output::FileSystem& files) {
+        output::verify_file(files, directory, stored);
+      });
+    }
+  }
+  found.find_strays();
+  if (as_json) {
+    print({{"ok", found.problems.empty()},
+           {"files", file_count},
+           {"bytes", size_bytes},
+           {"steps", steps},
+           {"problems", found.problems}});
+  } else if (found.problems.empty()) {
+    fmt::print("{} file{} ({}) as the manifest says: {}\n", file_count,
+               file_count == 1 ? " is" : "s are", config::format_size(size_bytes),
+               describe_counts(steps));
+  }
+  return found.report_problems();
+}
+
+}  // namespace offramp::cli

@@ -1,0 +1,28 @@
+#include <fmt/format.h>
+
+#include "tools/cli/commands.hpp"
+
+namespace offramp::cli {
+
+void print(const Json& json) {
+  fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+std::string printable(const std::string& text) {
+  std::string shown;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    shown += byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+  }
+  return shown;
+}
+
+std::string describe_counts(const Json& steps) {
+  std::vector<std::string> parts;
+  for (const auto& [state, count] : steps.items()) {
+    if (count != 0) parts.push_back(count.dump() + " " + state);
+  }
+  return parts.empty() ? "no steps" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+}  // namespace offramp::cli
