@@ -1,0 +1,91 @@
+"""The command line: runs the chosen parts and prints what they found."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from . import BenchError, drain, footprint, wait
+from .machine import Machine, two_cores
+from .report import Findings, table, targets_table
+from .workloads import WORKLOADS
+
+PARTS = ["wait", "drain", "footprint"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tools/bench/run.sh",
+        description="Measures offramp against its targets; see docs/performance.md.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--part", action="append", choices=PARTS, help="run only this part; may be repeated")
+    add("--workload", action="append", choices=WORKLOADS, help="likewise; drain always uses fusion")
+    add("--rounds", type=int, metavar="N", help="turns for each contender (wait: 3, drain: 5)")
+    add("--adios2", metavar="PREFIX", help="also measure the ADIOS2 that is installed there")
+    add("--directory", type=Path, help="where to write (default: in the build tree)")
+    add("--fio-engine", default="io_uring", metavar="NAME", help="for where io_uring is blocked")
+    add("--quick", action="store_true", help="tiny sizes: checks the benchmark, not the speed")
+    add("--json", action="store_true", help="print JSON in place of tables")
+    add("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.rounds is not None and options.rounds < 1:
+        parser.error(f"--rounds must be 1 or more, not {options.rounds}")
+    if options.directory and not options.directory.is_dir():
+        parser.error(f"--directory: {options.directory} is not a directory")
+    return options
+
+
+def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findings:
+    known = {name: one.shrunk() if options.quick else one for name, one in WORKLOADS.items()}
+    chosen = [known[name] for name in known if name in (options.workload or known)]
+    rounds = options.rounds or (1 if options.quick else None)
+    if part == "wait":
+        return wait.measure(machine, chosen, rounds or 3, adios2=bool(options.adios2))
+    if part == "drain":
+        return drain.measure(machine, known["fusion"], rounds or 5, options.fio_engine)
+    return footprint.measure(machine, chosen, idle_s=0.05 if options.quick else 2)
+
+
+def show(machine: Machine, found: dict[str, Findings], options: argparse.Namespace) -> None:
+    targets = [target for findings in found.values() for target in findings.targets]
+    if options.json:
+        report = {
+            "machine": machine.describe(),
+            "quick": options.quick,
+            "figures": {part: findings.figures for part, findings in found.items()},
+            "targets": [asdict(t) | {"met": None if options.quick else t.met} for t in targets],
+        }
+        print(json.dumps(report, indent=2))
+        return
+    print(", ".join(f"{key}: {value}" for key, value in machine.describe().items()))
+    for part, findings in found.items():
+        print(f"\n{part}\n\n{table(findings.figures)}")
+    print(f"\ntargets\n\n{targets_table(targets, judged=not options.quick)}")
+
+
+def main() -> None:
+    options = parse_arguments()
+    build = options.build.resolve()
+    try:
+        # With a runtime folder of its own, the benchmark meets no daemon that is at real work.
+        with tempfile.TemporaryDirectory(prefix="offramp-bench-") as runtime:
+            machine = Machine(
+                build / "bin",
+                (options.directory or build).resolve(),
+                *two_cores(),
+                environment={"OFFRAMP_RUNTIME_DIR": runtime} | dict(os.environ),
+            )
+            parts = [part for part in PARTS if part in (options.part or PARTS)]
+            show(machine, {part: run_part(part, machine, options) for part in parts}, options)
+    except (BenchError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"benchmark: {error}")
+
+
+if __name__ == "__main__":
+    main()

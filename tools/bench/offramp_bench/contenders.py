@@ -1,0 +1,113 @@
+"""Who is measured, and how one of them is run from its opening to the check of its output."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from . import BenchError, verify
+from .machine import Machine, wait_until_gone
+from .workloads import Workload
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    writer: str  # the program is bench_<writer>
+    mode: str = ""
+    ghosts: int = 0
+    compress: str = "none"
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+MEMCPY = Contender("memcpy", "memcpy")
+OFFRAMP = Contender("offramp", "offramp", "write")
+GHOSTS = Contender("offramp, ghosts", "offramp", "write", ghosts=1)
+DEFLATE = Contender("offramp, deflate", "offramp", "write", compress="deflate")
+ALLOC = Contender("offramp, alloc", "offramp", "alloc")
+HDF5 = Contender("HDF5", "hdf5")
+ADIOS2 = Contender("ADIOS2", "adios2")
+# Without these two settings, malloc gives ADIOS2 fresh pages in each step.
+ADIOS2_TUNED = Contender(
+    "ADIOS2, tuned",
+    "adios2",
+    "AsyncWrite=true,StatsLevel=0",
+    environment={"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"},
+)
+
+
+class Span(NamedTuple):
+    began_s: float  # on the monotonic clock
+    held_s: float
+
+
+class Solver:
+    """A running writers/solver.c, whose opening comment defines the commands."""
+
+    def __init__(self, process: "subprocess.Popen[str]", name: str, directory: Path) -> None:
+        self.process = process
+        self.name = name
+        self.directory = directory
+        self.steps_asked = 0
+        (self.opening,) = self.answers(1)
+
+    def send(self, command: str) -> None:
+        assert self.process.stdin
+        print(command, file=self.process.stdin, flush=True)
+
+    def ask_steps(self, count: int, compute_s: float) -> None:
+        self.send(f"steps {count} {compute_s}")
+        self.steps_asked += count
+
+    def answers(self, count: int) -> list[Span]:
+        assert self.process.stdout
+        lines = [self.process.stdout.readline() for _ in range(count)]
+        if not all(lines):
+            raise BenchError(f"{self.name} ended early, with status {self.process.wait()}")
+        return [Span(*map(float, line.split())) for line in lines]
+
+    def steps(self, count: int, compute_s: float) -> list[Span]:
+        self.ask_steps(count, compute_s)
+        return self.answers(count)
+
+    def flush(self) -> Span:
+        self.send("flush")
+        return self.answers(1)[0]
+
+
+@contextlib.contextmanager
+def running(machine: Machine, contender: Contender, workload: Workload) -> Iterator[Solver]:
+    """Opens the contender in an empty directory. Afterwards, closes it and verifies its output."""
+    cpus = [machine.solver_cpu, machine.spare_cpu]
+    numbers = [*cpus, workload.variables, *workload.shape, contender.ghosts]
+    with machine.empty_directory() as directory:
+        (directory / "offramp.toml").write_text(
+            f'[daemon]\ncpus = "{machine.spare_cpu}"\n'
+            f'[output]\ndirectory = "."\ncompress = "{contender.compress}"\n'
+        )
+        with subprocess.Popen(
+            [machine.bin / f"bench_{contender.writer}", contender.mode, *map(str, numbers)],
+            cwd=directory,
+            env=machine.environment | contender.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as process:
+            solver = Solver(process, f"{contender.name} on {workload.name}", directory)
+            yield solver
+            daemon = machine.daemon() if contender.writer == "offramp" else None
+            process.communicate()
+        if process.returncode != 0:
+            raise BenchError(f"{solver.name} ended with status {process.returncode}")
+        if daemon:
+            wait_until_gone(daemon)
+
+        if contender.writer == "memcpy":
+            verify.last_copy(directory, workload, solver.steps_asked)
+        elif contender.writer == "adios2":
+            verify.bp5(directory, workload, solver.steps_asked, machine.bin / "bench_adios2_read")
+        else:
+            compression = "gzip" if contender.compress == "deflate" else None
+            verify.hdf5(directory, workload, solver.steps_asked, compression)

@@ -1,0 +1,37 @@
+# One program for each contender, so that their libraries never meet: ADIOS2 may bring an HDF5 of
+# its own. All link the same object code for the compute phase and the clock.
+
+add_library(bench_solver OBJECT solver.c)
+target_compile_definitions(bench_solver PRIVATE _GNU_SOURCE)
+# The readers expect each value to the last bit, on every machine.
+target_compile_options(bench_solver PRIVATE -ffp-contract=off)
+target_link_libraries(bench_solver PUBLIC Threads::Threads)
+
+function(bench_writer name)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} PRIVATE bench_solver ${ARGN})
+endfunction()
+
+find_package(HDF5 REQUIRED COMPONENTS C)
+bench_writer(memcpy)
+bench_writer(offramp offramp::offramp)
+bench_writer(hdf5 HDF5::HDF5)
+add_custom_target(bench_writers DEPENDS bench_memcpy bench_offramp bench_hdf5)
+
+# Not find_package: it would pull the prefix's MPI and HDF5 into this build. One rank needs only
+# the serial C library.
+set(OFFRAMP_BENCH_ADIOS2 "" CACHE PATH "Where ADIOS2 is installed, for the benchmark")
+if(NOT OFFRAMP_BENCH_ADIOS2)
+  return()
+endif()
+find_library(adios2_library NAMES adios2_c adios2_serial_c REQUIRED NO_CACHE NO_DEFAULT_PATH
+             PATHS ${OFFRAMP_BENCH_ADIOS2}
+             PATH_SUFFIXES lib lib64 lib/${CMAKE_LIBRARY_ARCHITECTURE})
+add_library(bench_adios2_library INTERFACE)
+target_include_directories(bench_adios2_library SYSTEM INTERFACE ${OFFRAMP_BENCH_ADIOS2}/include)
+target_link_libraries(bench_adios2_library INTERFACE ${adios2_library})
+
+bench_writer(adios2 bench_adios2_library)
+add_executable(bench_adios2_read adios2_read.c)
+target_link_libraries(bench_adios2_read PRIVATE bench_adios2_library)
+add_dependencies(bench_writers bench_adios2 bench_adios2_read)

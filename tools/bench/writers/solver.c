@@ -1,0 +1,144 @@
+/* The stand-in for a solver, the same for every contender. It opens its writer, obeys commands on
+ * standard input, and closes the writer when the input ends:
+ *
+ *   steps COUNT COMPUTE_S   COUNT times: compute for COMPUTE_S, at least one sweep, then write
+ *   flush                   wait until everything is synced
+ *
+ * The opening, each step and each flush are answered with a line "BEGAN_S HELD_S": when it began
+ * on the monotonic clock, and for how long the writer held the solver. */
+#include <err.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "writer.h"
+
+enum { MAX_STEPS = 4096, MAX_EXTENT = 1024 };
+
+static double now_s(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static int number(const char* text, int least, int most) {
+  char* end = NULL;
+  const long value = strtol(text, &end, 10);
+  if (end == text || *end != '\0' || value < least || value > most) {
+    errx(EXIT_FAILURE, "'%s' is not a number from %d to %d", text, least, most);
+  }
+  return (int)value;
+}
+
+/* A thread would inherit the solver's core. Any that a contender starts gets the spare one, as
+ * offramp's daemon does. */
+static void pin(int solver_cpu, int spare_cpu) {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  CPU_SET(solver_cpu, &cpus);
+  if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) err(EXIT_FAILURE, "CPU %d", solver_cpu);
+
+  CPU_ZERO(&cpus);
+  CPU_SET(spare_cpu, &cpus);
+  pthread_attr_t attributes;
+  if (pthread_getattr_default_np(&attributes) != 0 ||
+      pthread_attr_setaffinity_np(&attributes, sizeof cpus, &cpus) != 0 ||
+      pthread_setattr_default_np(&attributes) != 0) {
+    errx(EXIT_FAILURE, "cannot give CPU %d to new threads", spare_cpu);
+  }
+  pthread_attr_destroy(&attributes);
+}
+
+/* Stores every value anew: a smooth field that differs with the variable and the step.
+ * Workload.values in ../offramp_bench/workloads.py is its twin. */
+static void sweep(const Arrays* arrays, int64_t step) {
+  const int64_t* n = arrays->shape;
+  const int64_t g = arrays->ghosts;
+  double along_x[MAX_EXTENT];
+  for (int64_t x = 0; x < n[2]; ++x) along_x[x] = 1 / (1 + (double)(x * x) / 1000);
+  for (int v = 0; v < arrays->count; ++v) {
+    const double level = 1000 * (double)v + (double)step;
+    for (int64_t z = 0; z < n[0]; ++z) {
+      for (int64_t y = 0; y < n[1]; ++y) {
+        const double height = 1 + (double)z * 0.37 + (double)y * 0.0011;
+        double* row = arrays->data[v] + ((z + g) * (n[1] + 2 * g) + y + g) * (n[2] + 2 * g) + g;
+        for (int64_t x = 0; x < n[2]; ++x) row[x] = level + height * along_x[x];
+      }
+    }
+  }
+}
+
+static void answer(double began_s, double held_s) {
+  printf("%.9f %.9f\n", began_s, held_s);
+}
+
+/* The answers wait until the last step, so that their reader never wakes during one. */
+static void run_steps(Writer* writer, Arrays* arrays, int64_t first, int count, double compute_s) {
+  double began_s[MAX_STEPS];
+  double held_s[MAX_STEPS];
+  for (int i = 0; i < count; ++i) {
+    const double lending_s = now_s();
+    writer_lend(writer, arrays);
+    const double computing_s = now_s();
+    do {
+      sweep(arrays, first + i);
+    } while (now_s() < computing_s + compute_s);
+    began_s[i] = now_s();
+    writer_step(writer, arrays, first + i);
+    held_s[i] = now_s() - began_s[i] + (computing_s - lending_s);
+  }
+  for (int i = 0; i < count; ++i) answer(began_s[i], held_s[i]);
+}
+
+static void obey(Writer* writer, Arrays arrays) {
+  int64_t step = 0;
+  char line[128];
+  while (fflush(stdout) == 0 && fgets(line, sizeof line, stdin) != NULL) {
+    char count_text[32];
+    char compute_text[32];
+    if (sscanf(line, "steps %31s %31s", count_text, compute_text) == 2) {
+      const int count = number(count_text, 1, MAX_STEPS);
+      run_steps(writer, &arrays, step, count, strtod(compute_text, NULL));
+      step += count;
+    } else if (strcmp(line, "flush\n") == 0) {
+      const double began_s = now_s();
+      writer_flush(writer);
+      answer(began_s, now_s() - began_s);
+    } else {
+      errx(EXIT_FAILURE, "unknown command: %s", line);
+    }
+  }
+}
+
+int main(int argc, char** argv) {
+  if (argc != 9) {
+    errx(EXIT_FAILURE, "needs MODE SOLVER_CPU SPARE_CPU VARIABLES NZ NY NX GHOSTS; see run.sh");
+  }
+  pin(number(argv[2], 0, CPU_SETSIZE - 1), number(argv[3], 0, CPU_SETSIZE - 1));
+
+  Arrays arrays = {.count = number(argv[4], 1, MAX_VARIABLES),
+                   .ghosts = number(argv[8], 0, 8),
+                   .size_bytes = sizeof(double)};
+  for (int d = 0; d < 3; ++d) {
+    arrays.shape[d] = number(argv[5 + d], 1, MAX_EXTENT);
+    arrays.size_bytes *= (size_t)(arrays.shape[d] + 2 * arrays.ghosts);
+  }
+  for (int v = 0; v < arrays.count; ++v) {
+    snprintf(arrays.names[v], sizeof arrays.names[v], "v%d", v);
+    arrays.data[v] = malloc(arrays.size_bytes);
+    if (arrays.data[v] == NULL) err(EXIT_FAILURE, "%zu bytes", arrays.size_bytes);
+    memset(arrays.data[v], 0xff, arrays.size_bytes); /* NaN, so that a stored ghost shows. */
+  }
+
+  const double began_s = now_s();
+  Writer* writer = writer_open(&arrays, argv[1]);
+  answer(began_s, now_s() - began_s);
+  obey(writer, arrays);
+  writer_close(writer, &arrays);
+
+  for (int v = 0; v < arrays.count; ++v) free(arrays.data[v]);
+  return EXIT_SUCCESS;
+}
