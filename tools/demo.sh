@@ -12,8 +12,7 @@ tree=$root/build/demo
 install_packages demo
 say "Building in $tree"
 configure -B "$tree" -G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=OFF
-build "$tree"
-[[ -x $tree/bin/heat ]] || die "the example solver was not built: it needs MPI"
+build "$tree" offrampd offramp_command heat
 
 # Every run has the same ranks, and leaves one core for the daemon.
 cores=$(lscpu --parse=CORE,SOCKET | grep -v '^#' | sort -u | wc -l)
