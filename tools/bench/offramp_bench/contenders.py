@@ -109,5 +109,6 @@ def running(machine: Machine, contender: Contender, workload: Workload) -> Itera
         elif contender.writer == "adios2":
             verify.bp5(directory, workload, solver.steps_asked, machine.bin / "bench_adios2_read")
         else:
-            compression = "gzip" if contender.compress == "deflate" else None
-            verify.hdf5(directory, workload, solver.steps_asked, compression)
+            # offramp stores tiny arrays as they are, whatever the codec.
+            deflated = contender.compress == "deflate" and workload.array_bytes > 4096
+            verify.hdf5(directory, workload, solver.steps_asked, "gzip" if deflated else None)

@@ -47,7 +47,8 @@ def run_fio(machine: Machine, workload: Workload, engine: str) -> float:
                     f"fio cannot write with {engine} and O_DIRECT in {machine.directory} "
                     f"(see --directory and --fio-engine): {result.stderr.strip()}"
                 )
-            written = json.loads(result.stdout)["jobs"][0]["write"]
+            # fio may print notes before its JSON.
+            written = json.loads(result.stdout[result.stdout.index("{") :])["jobs"][0]["write"]
             if not size_bytes == written["io_bytes"] == (directory / name).stat().st_size:
                 raise BenchError(f"fio did not write the {size_bytes} bytes that it was asked to")
     return float(written["bw_bytes"]) / 1e9
