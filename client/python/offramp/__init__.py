@@ -1,0 +1,82 @@
+"""Hands a simulation's arrays to a daemon that writes them as HDF5, and reads them back.
+
+Run writes. Reader and open read, and do not need the C library.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from ._c import JOINED, library_version
+from ._errors import (
+    ArgumentError,
+    CommError,
+    ConfigError,
+    DaemonError,
+    Error,
+    FlushTimeoutError,
+    NotFoundError,
+    OutOfMemoryError,
+    PartialError,
+    StateError,
+    StorageError,
+    UnsupportedError,
+)
+from ._manifest import Record
+from ._mesh import Cell
+from ._run import LastStep, OpenStep, Run, StepState, Stored
+from ._variable import Info, Status, Variable
+
+# `open` is left out, so that `from offramp import *` does not hide Python's.
+__all__ = [
+    "JOINED",
+    "ArgumentError",
+    "Array",
+    "Cell",
+    "CommError",
+    "ConfigError",
+    "DaemonError",
+    "Error",
+    "FlushTimeoutError",
+    "Info",
+    "LastStep",
+    "NotFoundError",
+    "OpenStep",
+    "OutOfMemoryError",
+    "PartialError",
+    "PerRank",
+    "Reader",
+    "Record",
+    "Run",
+    "StateError",
+    "Status",
+    "Step",
+    "StepState",
+    "StorageError",
+    "Stored",
+    "UnsupportedError",
+    "Variable",
+    "library_version",
+]
+
+if TYPE_CHECKING:
+    from ._dataset import open as open
+    from ._reader import Reader
+    from ._step import Array, PerRank, Step
+else:
+    # These are loaded on first use: the ranks of a simulation have no need of h5py, and must not
+    # get a second HDF5 from us.
+    _READING = {
+        "Array": "_step",
+        "PerRank": "_step",
+        "Reader": "_reader",
+        "Step": "_step",
+        "open": "_dataset",
+    }
+
+    def __getattr__(name):
+        if name not in _READING:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f".{_READING[name]}", __name__), name)
+
+    def __dir__():
+        return sorted([*globals(), *_READING])

@@ -1,0 +1,198 @@
+"""Opens a step's file, holds it to its record, and knows what is where in it."""
+
+import contextlib
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import Error, StorageError, UnsupportedError
+from ._manifest import Record, Snapshot
+
+FORMAT = 1
+SLAB_BYTES = 16 << 20
+"""How much is read at a time by whatever passes over a whole variable."""
+
+_EMPTY_SCALE = "This is a netCDF dimension but not a netCDF variable"
+_SCALE_ATTRIBUTES = frozenset(
+    ["CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates"]
+)
+_CODECS = {32013: "zfp", 32015: "zstd"}
+
+
+class RemovedError(StorageError):
+    """keep_last has deleted the step since the manifest was read."""
+
+
+@dataclass(frozen=True)
+class StepFile:
+    """A step's file as the manifest promised it. It holds nothing open, and can be pickled."""
+
+    manifest: Snapshot
+    record: Record
+
+    @property
+    def path(self) -> Path:
+        assert self.record.file is not None
+        return self.manifest.path.with_name(self.record.file)
+
+    def open(self, verify: bool = False) -> h5py.File:
+        """Opens the file, or raises an error that names it. verify checks its CRC too."""
+        with contextlib.ExitStack() as cleanup:
+            try:
+                with self.reading():
+                    self._check_bytes(verify)
+                    file = cleanup.enter_context(_open(self.path))
+                    self._check_identity(file)
+            finally:
+                # The manifest is written before files are moved. So if the record still counts
+                # now, what was opened is its file, and not a restart's under the same name.
+                self._check_record()
+            cleanup.pop_all()
+        return file
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Puts the file's name on whatever the system or HDF5 has to complain of."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise self._error("is missing, though the manifest lists it") from None
+        except Error:
+            raise
+        except (OSError, RuntimeError, KeyError) as error:
+            raise self._error(f"cannot be read: {error}") from error
+
+    def _error(self, fault: str) -> StorageError:
+        return StorageError(f"step {self.record.number}: {self.path} {fault}")
+
+    def _check_record(self) -> None:
+        fate = self.manifest.fate(self.record)
+        if fate == "remove":
+            raise RemovedError(f"step {self.record.number}: keep_last has deleted {self.path}")
+        if fate is not None:
+            cause = "set aside by a restart" if fate == "supersede" else "replaced by another run"
+            raise self._error(f"has been {cause} since the series was opened: open it again")
+
+    def _check_bytes(self, verify: bool) -> None:
+        size_bytes, expected = self.path.stat().st_size, self.record.size_bytes or 0
+        if size_bytes != expected:
+            fault = "is cut short" if size_bytes < expected else "has been changed"
+            raise self._error(f"{fault}: it has {size_bytes} bytes, the manifest says {expected}")
+        if verify:
+            crc32 = 0
+            with self.path.open("rb") as file:
+                while piece := file.read(1 << 20):
+                    crc32 = zlib.crc32(piece, crc32)
+            if crc32 != self.record.crc32:
+                raise self._error(
+                    f"is damaged: its CRC is {crc32:08x}, the manifest says {self.record.crc32:08x}"
+                )
+
+    def _check_identity(self, file: h5py.File) -> None:
+        version = file.attrs.get("offramp_format")
+        if version is not None and version > FORMAT:
+            raise UnsupportedError(
+                f"{self.path} has file format {version}, and this version of offramp reads up to "
+                f"format {FORMAT}: use a newer one"
+            )
+        if version is None or file.attrs.get("step") != self.record.number:
+            raise self._error("is not the file that offramp wrote for this step")
+
+
+def _open(path: Path) -> h5py.File:
+    # HDF5 refuses a file that this process has open with another choice of locking, so the usual
+    # one comes first. Locks fail on some parallel file systems, and these files never change.
+    try:
+        return h5py.File(path, "r")
+    except OSError:
+        return h5py.File(path, "r", locking=False)
+
+
+def variables_in(group: h5py.Group, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The name and the dataset of each variable; for a per-rank variable, its group."""
+    for name in group:
+        if not prefix and name in ("time", "_offramp"):
+            continue
+        # Not items() or get(), which take a damaged object for an absent one.
+        item = group[name]
+        if is_variable(item):
+            yield prefix + name, item
+        elif isinstance(item, h5py.Group):
+            yield from variables_in(item, f"{prefix}{name}/")
+
+
+def is_variable(item: Any) -> bool:
+    if isinstance(item, h5py.Group):
+        return "offramp_per_rank" in item.attrs
+    if not isinstance(item, h5py.Dataset):
+        return False
+    return not str(_plain(item.attrs.get("NAME", ""))).startswith(_EMPTY_SCALE)
+
+
+def is_text(dataset: h5py.Dataset) -> bool:
+    return h5py.check_string_dtype(dataset.dtype) is not None
+
+
+def text_of(dataset: h5py.Dataset) -> str:
+    return str(_plain(dataset[()]))
+
+
+def attributes_of(item: Any) -> dict[str, Any]:
+    """The attributes that say something about the data: not HDF5's own book-keeping."""
+    return {key: _plain(item.attrs[key]) for key in item.attrs if key not in _SCALE_ATTRIBUTES}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, h5py.Empty):
+        return "" if value.dtype.kind in "SO" else np.empty(0, value.dtype)
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def dimensions_of(dataset: h5py.Dataset) -> tuple[str | None, ...]:
+    """The path of each dimension's scale, or None where it has none."""
+    if dataset.is_scale and dataset.ndim == 1:
+        return (dataset.name[1:],)
+    if "DIMENSION_LIST" not in dataset.attrs:
+        return tuple(None for _ in dataset.shape)
+    return tuple(axis[0].name[1:] if len(axis) else None for axis in dataset.dims)
+
+
+def counts_of(file: h5py.File, name: str) -> h5py.Dataset | None:
+    """The dataset with each rank's number of rows, if the variable is joined."""
+    path = f"_offramp/counts/{name}"
+    counts = file[path] if path in file else None  # noqa: SIM401  (get hides damage)
+    return counts if isinstance(counts, h5py.Dataset) else None
+
+
+def read(dataset: h5py.Dataset, box: tuple[slice, ...]) -> NDArray[Any]:
+    """Reads a box, loading the filter of its codec if need be."""
+    if dataset.chunks:
+        pipeline = dataset.id.get_create_plist()
+        for index in range(pipeline.get_nfilters()):
+            _load_filter(pipeline.get_filter(index)[0], dataset)
+    return np.asarray(dataset[box])
+
+
+def _load_filter(number: int, dataset: h5py.Dataset) -> None:
+    if not h5py.h5z.filter_avail(number):
+        with contextlib.suppress(ImportError):
+            import hdf5plugin  # noqa: F401  (importing it registers its filters)
+    if not h5py.h5z.filter_avail(number):
+        raise UnsupportedError(
+            f"{dataset.file.filename}: {dataset.name[1:]!r} is compressed with "
+            f"{_CODECS.get(number, f'HDF5 filter {number}')}, which this HDF5 cannot decode: "
+            "install the Python package hdf5plugin"
+        )
+
+
+def rows_per_slab(dataset: h5py.Dataset) -> int:
+    """How many rows to read at a time: whole chunks, so that none is decoded twice."""
+    row_bytes = dataset.dtype.itemsize * int(np.prod(dataset.shape[1:]))
+    chunk_rows: int = dataset.chunks[0] if dataset.chunks else 1
+    return max(1, SLAB_BYTES // max(1, int(row_bytes) * chunk_rows)) * chunk_rows

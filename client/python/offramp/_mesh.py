@@ -1,0 +1,81 @@
+"""Fills in the struct that describes a mesh."""
+
+import enum
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from . import _c, _convert
+from ._errors import ArgumentError
+
+MeshKind: TypeAlias = Literal[
+    "uniform", "rectilinear", "curvilinear", "unstructured", "points", "curve"
+]
+_KINDS = {
+    "uniform": 1,
+    "rectilinear": 2,
+    "curvilinear": 3,
+    "unstructured": 4,
+    "points": 5,
+    "curve": 6,
+}
+
+
+class Cell(enum.IntEnum):
+    """The types of cell. The numbers and the order of a cell's nodes are VTK's."""
+
+    VERTEX = 1
+    LINE = 3
+    TRIANGLE = 5
+    POLYGON = 7
+    QUAD = 9
+    TETRAHEDRON = 10
+    HEXAHEDRON = 12
+    WEDGE = 13
+    PYRAMID = 14
+
+
+def describe(
+    name: str,
+    kind: MeshKind,
+    *,
+    origin: Sequence[float] | None,
+    spacing: Sequence[float] | None,
+    coordinates: str | Iterable[str] | None,
+    connectivity: str | None,
+    cell: Cell | str | None,
+    cell_types: str | None,
+    cell_sizes: str | None,
+    local_nodes: bool,
+    base: int,
+) -> _c.Mesh:
+    what = f"mesh {name!r}"
+    if base not in (0, 1):
+        raise ArgumentError(f"the base of {what} is {base!r}, and must be 0 or 1")
+    mesh = _c.Mesh(
+        kind=_convert.choice(kind, _KINDS, f"the kind of {what}"),
+        connectivity=_convert.optional_text(connectivity, f"the connectivity of {what}"),
+        cell_types=_convert.optional_text(cell_types, f"the cell_types of {what}"),
+        cell_sizes=_convert.optional_text(cell_sizes, f"the cell_sizes of {what}"),
+        local_nodes=bool(local_nodes),
+        base=int(base),
+    )
+    if coordinates is not None:
+        mesh.coordinates = _convert.names(coordinates, f"the coordinates of {what}")
+    if cell is not None:
+        word = cell.name.lower() if isinstance(cell, Cell) else cell
+        cells = {member.name.lower(): member.value for member in Cell}
+        mesh.cell = _convert.choice(word, cells, f"the cell of {what}")
+
+    if kind != "uniform":
+        if origin is not None or spacing is not None:
+            raise ArgumentError(f"{what} is not uniform, and so has no origin or spacing")
+        return mesh
+    widths = [] if spacing is None else _convert.entries(spacing)
+    corner = [0.0] * len(widths) if origin is None else _convert.entries(origin)
+    if not 1 <= len(widths) <= 3 or len(corner) != len(widths):
+        raise ArgumentError(f"{what} needs a spacing of 1 to 3 numbers, and as many in an origin")
+    mesh.ndims = len(widths)
+    for axis in range(mesh.ndims):
+        mesh.origin[axis] = _convert.real(corner[axis], f"the origin of {what}")
+        mesh.spacing[axis] = _convert.real(widths[axis], f"the spacing of {what}")
+    return mesh

@@ -1,0 +1,386 @@
+"""Run: one execution of a simulation, from open to close."""
+
+import contextlib
+import ctypes
+import enum
+import math
+import numbers
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _c, _convert, _mesh
+from ._comm import LentComm
+from ._convert import Sizes
+from ._errors import ArgumentError, CommError, Error, FlushTimeoutError, StateError
+from ._session import Session
+from ._variable import Expressions, Status, Variable, set_attribute
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# Python handles Ctrl-C only between calls into C, so a long wait is made of short ones.
+_WAIT_SLICE_S = 0.2
+
+
+class StepState(enum.Enum):
+    """What became of a step in an output."""
+
+    UNKNOWN = 0
+    PENDING = 1
+    DURABLE = 2
+    PARTIAL = 3
+    SKIPPED = 4
+    FAILED = 5
+
+
+class LastStep(NamedTuple):
+    number: int
+    time: float
+
+
+class Stored(NamedTuple):
+    """A variable in a durable step. Text has the dtype of str and the shape ()."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+class OpenStep:
+    """What `with run.step(...)` gives."""
+
+    def __init__(self, number: int, time: float) -> None:
+        self.number = number
+        self.time = time
+        self.status: Status | None = None
+        """What end_step said, once the `with` block is left."""
+
+
+class Run:
+    """An open run. Use it in a `with` block: closing is what reports a step that was not stored.
+
+    Args:
+        name: The run's name, which names its files unless the config does.
+        config: The path of a config. Rank 0 alone reads it.
+        comm: An mpi4py communicator, over which opening is collective. It is not used again.
+            By default the run has this one process.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        config: str | os.PathLike[str] | None = None,
+        *,
+        comm: "MPI.Intracomm | None" = None,
+    ) -> None:
+        library = _c.library()
+        handle = ctypes.c_void_p()
+        path = None if config is None else os.fsencode(config)
+        if path is not None and b"\0" in path:
+            raise ArgumentError("the config's path has a zero character")
+        arguments = ctypes.byref(handle), _convert.text(name, "the run's name"), path
+        if comm is None:
+            library.call("open", *arguments)
+        else:
+            lent = LentComm(comm)
+            try:
+                library.call("open_comm", *arguments, lent.struct)
+            except CommError as error:
+                raise error from lent.failure
+
+        self.name = name
+        self._session = Session(library, handle, name)
+        self._variables: dict[int | None, Variable] = {}
+        self._interrupted_step: int | None = None
+
+    def close(self) -> None:
+        """Waits for the steps that this rank has ended, and raises if any failed or stayed partial.
+        The run is closed whatever the result. A second call does nothing."""
+        self._session.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._session.closed
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            self.close()
+        except Error as consequence:
+            if error is None:
+                raise
+            # The program's own exception is the cause, and is what its handlers expect.
+            note = f"offramp: {consequence}"
+            if sys.version_info >= (3, 11):
+                error.add_note(note)
+            else:
+                warnings.warn(note, RuntimeWarning, stacklevel=2)
+
+    def __repr__(self) -> str:
+        return f"<offramp.Run {self.name!r}{', closed' * self.closed}>"
+
+    # ---- Variables ----
+
+    def define(
+        self,
+        name: str,
+        dtype: DTypeLike,
+        shape: Expressions = (),
+        *,
+        start: Expressions | None = None,
+        count: Expressions | None = None,
+        ghosts: Sizes | None = None,
+        units: str | None = None,
+        dimensions: str | Iterable[str] | None = None,
+        components: str | Iterable[str] | None = None,
+        attrs: Mapping[str, str | ArrayLike] | None = None,
+        constant: bool = False,
+        per_rank: bool = False,
+        column_major: bool = False,
+    ) -> Variable:
+        """Defines a variable. start to attrs are short for the Variable's set_ methods.
+
+        Args:
+            name: A '/' in it makes groups.
+            dtype: An integer, float or complex type of NumPy, or str.
+            shape: The global shape: () for a scalar. It may start with JOINED, and may hold
+                expressions, which follow the parameters: "nx, nx / 2".
+            constant: Written once, in or outside a step, and stored with every later step.
+            per_rank: No global shape: each block is a dataset of its own. shape is then this
+                rank's block, until set_block; write_block takes any other.
+            column_major: The first index varies fastest, and the file has the reversed shape.
+                For arrays in Fortran's order, which are then not reordered.
+        """
+        what = f"variable {name!r}"
+        if start is not None and count is None:
+            raise ArgumentError(f"{what} has a start, and needs a count too")
+        head = _convert.text(name, "a variable's name"), _convert.type_code(dtype, what)
+        flags = _c.CONSTANT * bool(constant) | _c.PER_RANK * bool(per_rank)
+        flags |= _c.COLUMN_MAJOR * bool(column_major)
+        if _convert.has_expression(shape):
+            text = _convert.expressions(shape, f"the shape of {what}")
+            variable = self._variable(name, "define_expr", *head, text, flags)
+        else:
+            sizes = _convert.sizes(_convert.entries(shape), f"the shape of {what}")
+            variable = self._variable(name, "define_with", *head, len(sizes or ()), sizes, flags)
+
+        # Ghosts first: set_block readies the memory, and alloc's memory has room for them.
+        if ghosts is not None:
+            variable.set_ghosts(ghosts)
+        if count is not None:
+            variable.set_block(start, count)
+        if units is not None:
+            variable.set_units(units)
+        if dimensions is not None:
+            variable.set_dimensions(dimensions)
+        if components is not None:
+            variable.set_components(components)
+        for key, value in (attrs or {}).items():
+            variable.set_attribute(key, value)
+        return variable
+
+    def find(self, name: str) -> Variable:
+        """A variable that the config declares or this rank has defined."""
+        return self._variable(name, "find", _convert.text(name, "a variable's name"))
+
+    def _variable(self, name: str, call: str, *arguments: Any) -> Variable:
+        handle = ctypes.c_void_p()
+        with self._session as session:
+            self._call(call, *arguments, ctypes.byref(handle))
+            if handle.value not in self._variables:
+                self._variables[handle.value] = Variable(session, handle, name)
+            return self._variables[handle.value]
+
+    # ---- Parameters and descriptions ----
+
+    def set_parameter(self, name: str, value: float) -> None:
+        """Sets or creates a parameter of this rank. Expressions can use the integer ones."""
+        key, what = _convert.text(name, "a parameter's name"), f"parameter {name!r}"
+        if isinstance(value, numbers.Integral):
+            self._call("set_parameter", key, _convert.integer(value, what))
+        else:
+            self._call("set_real_parameter", key, _convert.real(value, what))
+
+    def get_parameter(self, name: str) -> int:
+        value = ctypes.c_int64()
+        self._call("get_parameter", _convert.text(name, "a parameter's name"), value)
+        return value.value
+
+    def get_real_parameter(self, name: str) -> float:
+        value = ctypes.c_double()
+        self._call("get_real_parameter", _convert.text(name, "a parameter's name"), value)
+        return value.value
+
+    def set_attribute(self, path: str, name: str, value: str | ArrayLike) -> None:
+        """path is a variable, a group, or "/" for the file. value is text, a number or a list."""
+        set_attribute(self._session, path, name, value)
+
+    def define_mesh(
+        self,
+        name: str,
+        kind: _mesh.MeshKind,
+        *,
+        origin: Sequence[float] | None = None,
+        spacing: Sequence[float] | None = None,
+        coordinates: str | Iterable[str] | None = None,
+        connectivity: str | None = None,
+        cell: _mesh.Cell | str | None = None,
+        cell_types: str | None = None,
+        cell_sizes: str | None = None,
+        local_nodes: bool = False,
+        base: int = 0,
+    ) -> None:
+        """Defines a mesh, as offramp_mesh does in C. Strings name variables. origin and spacing
+        are x, y, z, where x is the fastest dimension."""
+        mesh = _mesh.describe(
+            name,
+            kind,
+            origin=origin,
+            spacing=spacing,
+            coordinates=coordinates,
+            connectivity=connectivity,
+            cell=cell,
+            cell_types=cell_types,
+            cell_sizes=cell_sizes,
+            local_nodes=local_nodes,
+            base=base,
+        )
+        self._call("define_mesh", _convert.text(name, "a mesh's name"), mesh)
+
+    # ---- Steps ----
+
+    @contextlib.contextmanager
+    def step(self, number: int, time: float) -> Iterator[OpenStep]:
+        """Begins a step, and ends it if the block is left without an exception.
+
+        After an exception the step stays open, and closing the run stores it as partial. A
+        program that handles the exception and wants to go on must call end_step, and so vouch for
+        what it wrote.
+        """
+        self.begin_step(number, time)
+        step = OpenStep(number, time)
+        try:
+            yield step
+        except BaseException:
+            self._interrupted_step = number
+            raise
+        step.status = self.end_step()
+
+    def begin_step(self, number: int, time: float) -> None:
+        """Steps start at 0 or above and rise, with any gaps. Every rank ends the same steps."""
+        step = _convert.integer(number, "a step's number"), _convert.real(time, "a step's time")
+        try:
+            self._call("begin_step", *step)
+        except StateError:
+            if self._interrupted_step is None or self.closed:
+                raise
+            raise StateError(
+                f"step {self._interrupted_step} is still open, because an exception interrupted "
+                "it: close the run to store it as partial, or call end_step if it is whole"
+            ) from None
+
+    def end_step(self) -> Status:
+        """Ends the step. PartialError and StorageError may be news of an earlier one."""
+        self._interrupted_step = None
+        return Status(self._call("end_step"))
+
+    def flush(self, timeout_s: float | None = None) -> None:
+        """Waits until every step that this rank has ended is durable or skipped, and so for the
+        other ranks to end them. FlushTimeoutError names who lags. None waits without limit."""
+        limit_s = math.inf if timeout_s is None else _convert.real(timeout_s, "timeout_s")
+        if math.isnan(limit_s):
+            raise ArgumentError("timeout_s is not a number")
+        deadline = monotonic() + (math.inf if limit_s < 0 else limit_s)
+        while True:
+            left_s = max(deadline - monotonic(), 0)
+            with self._session as session:
+                if self._call("flush", min(left_s, _WAIT_SLICE_S)) != _c.TIMEOUT:
+                    return
+                if left_s <= _WAIT_SLICE_S:
+                    raise FlushTimeoutError(session.library.last_error())
+
+    def step_state(self, number: int, *, output: str | None = None) -> StepState:
+        """What became of a step. Here and below, output may be left out if there is only one."""
+        state = ctypes.c_int()
+        self._call("step_state", *_step_of(output, number), state)
+        return StepState(state.value)
+
+    # ---- Restart. None of these is collective. ----
+
+    def last_step(self, *, output: str | None = None) -> LastStep | None:
+        """The last durable step in the output's directory, if it has one."""
+        number, time = ctypes.c_int64(), ctypes.c_double()
+        self._call("last_step", _convert.optional_text(output, "output"), number, time)
+        return None if number.value < 0 else LastStep(number.value, time.value)
+
+    def inquire_stored(self, number: int, name: str, *, output: str | None = None) -> Stored:
+        """The type of a variable in a durable step, and its shape as the file has it."""
+        raw = self._inquire_stored(_step_of(output, number), _convert.text(name, "a name"))
+        return Stored(_convert.DTYPES[raw.type], tuple(raw.shape[: raw.ndims]))
+
+    def read(
+        self,
+        number: int,
+        name: str,
+        start: Sizes | None = None,
+        count: Sizes | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        output: str | None = None,
+    ) -> Any:
+        """Reads a box of a durable step, by default all of it, after checking the file's CRC.
+
+        Returns an array in the file's order of dimensions, of dtype if that is given. Text comes
+        as a str.
+        """
+        what = f"stored variable {name!r}"
+        step, key = _step_of(output, number), _convert.text(name, "a variable's name")
+        raw = self._inquire_stored(step, key)
+        if (start is None) != (count is None):
+            raise ArgumentError(f"to read a box of {what}, give both start and count")
+        code = raw.type if dtype is None else _convert.type_code(dtype, what)
+        if (code == _c.TEXT) != (raw.type == _c.TEXT):
+            raise ArgumentError(f"{what} cannot be converted between text and numbers")
+        first = _convert.sizes(start, f"the start of {what}", raw.ndims)
+        if raw.type == _c.TEXT:
+            text = ctypes.create_string_buffer(raw.count[0] + 1)
+            self._call("read_text", *step, key, text, len(text))
+            return text.value.decode()
+
+        # The box is always spelt out, so that the library fills no more than was allocated.
+        shape = tuple(raw.shape[: raw.ndims])
+        box = shape if count is None else count
+        sizes = _convert.sizes(box, f"the count of {what}", raw.ndims)
+        if any(not 0 <= size <= limit for size, limit in zip(sizes or (), shape, strict=True)):
+            raise ArgumentError(f"{what} has the shape {shape}, and no box of the count {count}")
+        if first is None:
+            first = _convert.sizes([0] * raw.ndims, "start")
+        array = np.empty(tuple(sizes or ()), _convert.DTYPES[code])
+        self._call("read", *step, key, code, raw.ndims, first, sizes, array.ctypes.data)
+        return array
+
+    def resume(self, number: int) -> None:
+        """Says, before the first step, that the run resumes from this one. Older steps after it
+        are set aside when the run's first step is ready. One rank is enough."""
+        self._call("resume", _convert.integer(number, "a step's number"))
+
+    def _inquire_stored(self, step: tuple[bytes | None, int], name: bytes) -> _c.Info:
+        raw = _c.Info()
+        self._call("inquire_stored", *step, name, raw)
+        return raw
+
+    def _call(self, name: str, *arguments: Any) -> int:
+        with self._session as session:
+            return session.call(name, session.handle, *arguments)
+
+
+def _step_of(output: str | None, number: int) -> tuple[bytes | None, int]:
+    return _convert.optional_text(output, "output"), _convert.integer(number, "a step's number")
