@@ -1,0 +1,34 @@
+"""`pip install .` gives a package that works by itself."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.mark.long
+@pytest.mark.release_only
+def test_pip_installs_library_daemon_and_command_into_a_fresh_environment(sandbox):
+    sandbox.env.pop("PYTHONPATH", None)
+    programs = sandbox.dir / "a venv/bin"
+    sandbox.run(sys.executable, "-m", "venv", programs.parent)
+    sandbox.run(programs / "python", "-m", "pip", "install", ROOT, timeout_s=1800)
+
+    code = """if True:
+        import importlib.metadata, importlib.resources, offramp
+        assert importlib.resources.files("offramp").joinpath("py.typed").is_file()
+        assert offramp.library_version() == importlib.metadata.version("offramp")
+        with offramp.Run("sim") as run, run.step(3, 0.5):
+            run.define("u", "int32", 2).write([4, 5])
+        print([step["u"][:].tolist() for step in offramp.Reader("sim-output")])
+    """
+    alone = {"PATH": "/nowhere"}
+    program = programs / "python", "-c", code
+    assert sandbox.run(*program, env=alone).stdout == "[[4, 5]]\n"
+    sandbox.wait_for_daemons_to_leave()
+    assert "[[4, 5]]" in sandbox.run(programs / "offramp", "run", "--", *program, env=alone).stdout
+    sandbox.run(programs / "offramp", "verify", "sim-output", env=alone)
+    (sandbox.dir / "sim-output/sim-00000003.h5").unlink()
+    assert sandbox.run(programs / "offramp", "verify", "sim-output", check=False).returncode == 1
