@@ -99,6 +99,11 @@ int offramp_flush(offramp_run* run, double timeout_s);
  * after close_timeout with no progress. An error if any step failed or stayed partial. */
 int offramp_close(offramp_run* run);
 
+/* The first half of close, with its result, for a language whose arrays may outlive the run.
+ * Allocations become the process's own memory, with the same addresses and values. The only call
+ * left is close, which frees them and returns OFFRAMP_OK. */
+int offramp_finish(offramp_run* run);
+
 /* ---- Variables ---- */
 
 enum {

@@ -81,6 +81,8 @@ class Channel {
   int take_fault();
   bool take_hold() { return std::exchange(hold_, false); }
 
+  void disconnect() { socket_ = {}; }
+
   // Whether the daemon closed the connection without a word, as it does when it is just leaving.
   bool hung_up() const { return hung_up_; }
 

@@ -247,11 +247,26 @@ int offramp_open_comm(offramp_run** run, const char* name, const char* config_pa
   return OFFRAMP_OK;
 }
 
+static int take_leave(Run& run) {
+  if (run.in_step) OFFRAMP_TRY(locked::announce_all(run, false));
+  return run.channel.ask(wire::CreateClose(run.channel.compose()));
+}
+
+int offramp_finish(offramp_run* run) {
+  // A daemon that is gone does not stop it: the allocations must still be kept.
+  if (run == nullptr || !*run->is_own_process || run->finished) return enter(run, __func__);
+  run->finished = true;
+  // First, because the daemon may empty the segments once this rank has left.
+  const int kept = run->space.make_private();
+  const int left = take_leave(*run);
+  run->channel.disconnect();
+  return left != OFFRAMP_OK ? left : kept;
+}
+
 int offramp_close(offramp_run* run) {
   if (run == nullptr) return fail_null(__func__, "the run");
   // A forked child must not free it: the addresses of its segments may be something else's by now.
   if (!*run->is_own_process) return enter(run, __func__);
   const Owned<Run> closing(run);
-  if (run->in_step) OFFRAMP_TRY(locked::announce_all(*run, false));
-  return run->channel.ask(wire::CreateClose(run->channel.compose()));
+  return run->finished ? OFFRAMP_OK : take_leave(*run);
 }

@@ -49,6 +49,7 @@ struct offramp_run {
   offramp::client::StreamRuns stream_runs = nullptr;
   std::uint64_t parameter_version = 1;
 
+  bool finished = false;
   bool in_step = false;
   std::int64_t step = -1;  // the open one, or else the last
   double time = 0;
@@ -94,6 +95,7 @@ inline int enter(Run* run, const char* call) {
   if (!*run->is_own_process) {
     return fail(OFFRAMP_ERR_STATE, "%s: the run belongs to the process that forked this one", call);
   }
+  if (run->finished) return fail(OFFRAMP_ERR_STATE, "%s: the run is finished", call);
   return run->channel.check();
 }
 

@@ -94,6 +94,31 @@ void Space::leave(Segment& segment, std::uint64_t blocks) {
                                             std::memory_order_release);
 }
 
+int Space::make_private() {
+  int result = OFFRAMP_OK;
+  for (Segment& segment : std::span(segments_.get(), slots_used_)) {
+    if (segment.users == 0 || segment.memory == nullptr) {
+      forget(segment);
+      continue;
+    }
+    // mremap swaps the pages in one stroke, so that a thread that is reading them sees no hole.
+    const std::size_t size_bytes = segment.capacity_bytes;
+    void* copy =
+        mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (copy == MAP_FAILED) {
+      result = fail_memory();
+      continue;
+    }
+    std::memcpy(copy, segment.memory.get(), size_bytes);
+    if (mremap(copy, size_bytes, size_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, segment.memory.get()) ==
+        MAP_FAILED) {
+      munmap(copy, size_bytes);
+      result = fail_memory();
+    }
+  }
+  return result;
+}
+
 Segment* Space::empty_slot() {
   Segment* first = nullptr;
   for (Segment& segment : std::span(segments_.get(), slots_used_)) {

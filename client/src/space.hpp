@@ -55,6 +55,10 @@ class Space {
   // Drops one user, who has put this many blocks there.
   void leave(Segment& segment, std::uint64_t blocks);
 
+  // Puts a private copy in the place of each segment that has users, and unmaps the others. A
+  // segment for whose copy there is no memory stays shared.
+  int make_private();
+
   // The capacity of all segments that are memory.
   std::uint64_t memory_bytes() const { return memory_bytes_; }
 
