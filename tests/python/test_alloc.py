@@ -117,9 +117,14 @@ def test_arrays_outlive_their_run_and_its_daemon(box):
         del first[1]
         first[-1] += 100
         print(*(np.unique(view).item() for view in first + second))
-        print("memfd:offramp" in open("/proc/self/maps").read())
+        def shared():
+            return sum("memfd:" in line for line in open("/proc/self/maps"))
+        held = shared()
+        del first, second
+        print(held, shared())
     """
-    values, holds_arena = box.run(sys.executable, "-c", code).stdout.splitlines()
+    values, mappings = box.run(sys.executable, "-c", code).stdout.splitlines()
     assert values == "10.0 12.0 113.0 20.0 21.0 22.0 23.0"
-    assert holds_arena == "False"
+    # Of the daemon's memory, each run holds only its control page, until the last view is gone.
+    assert mappings == "2 0"
     assert (stored(0, "big") == 20).all()

@@ -34,6 +34,7 @@ class Directory:
         path = self.file(step)
         with h5py.File(path, "w") as file:
             file.attrs.update(step=step, time=step / 2, offramp_format=version)
+            file.create_group("_offramp/meshes/grid").attrs["kind"] = "uniform"
             file["u"] = np.full(1000, step + value)
         content = path.read_bytes()
         sums = {"bytes": len(content), "crc32": f"{zlib.crc32(content):08x}"}
@@ -55,6 +56,14 @@ def out(tmp_path):
 def test_a_file_that_the_manifest_does_not_list_is_not_a_step(out):
     out.file(7).write_bytes(out.file(1).read_bytes())
     assert out.values() == [0, 1, 2]
+
+
+def test_meshes_are_described_and_are_no_variables(out):
+    with offramp.Reader(out.path) as reader:
+        assert (list(reader.step(0)), reader.step(0).meshes) == (
+            ["u"],
+            {"grid": {"kind": "uniform"}},
+        )
 
 
 def test_skipped_and_failed_steps_are_listed_and_not_read(out):
@@ -184,7 +193,7 @@ def test_a_harmed_file_is_named(out, harm, fault):
 def test_verify_finds_one_flipped_bit(out):
     assert out.values(verify=True) == [0, 1, 2]
     content = bytearray(out.file(1).read_bytes())
-    content[-100] ^= 1
+    content[content.index(np.ones(8).tobytes())] ^= 1
     out.file(1).write_bytes(content)
     for read in (out.values, lambda **options: offramp.open(out.path, **options)):
         with pytest.raises(offramp.StorageError, match=r"00001\.h5 is damaged: its CRC"):

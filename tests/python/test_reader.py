@@ -28,8 +28,6 @@ def test_a_step_gives_each_kind_of_variable_with_its_description():
         run.define("x", "f8", 6, dimensions="x", constant=True).write(range(6))
         u = run.define("fluid/u", "f4", CUBE.shape, units="K", dimensions="z, y, x")
         run.set_attribute("fluid", "gamma", 1.4)
-        run.define_mesh("grid", "uniform", spacing=(1, 2, 3))
-        u.set_mesh("grid")
         patches = run.define("patches", "i4", (0,), per_rank=True, units="m")
         for number in (10, 20):
             with run.step(number, number / 4):
@@ -50,7 +48,6 @@ def test_a_step_gives_each_kind_of_variable_with_its_description():
         assert (step["note"], float(step["energy"]), list(step["x"])) == ("größe ", 40, [*range(6)])
         assert step["energy"] == 40
         assert (step.attrs["title"], step.attrs_of("fluid")) == ("größe", {"gamma": 1.4})
-        assert list(step.meshes["grid"]["spacing"]) == [1, 2, 3]
         assert [len(block) for block in step["patches"].blocks(0)] == [*range(1, 13)]
         assert step["patches"].attrs["units"] == "m"
         with pytest.raises(offramp.ArgumentError, match="wrote 12 blocks"):

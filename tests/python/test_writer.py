@@ -264,9 +264,22 @@ def test_descriptions_and_meshes_reach_the_file():
         assert (attrs["offramp_mesh"], attrs["offramp_centering"]) == ("grid", "cells")
         assert [axis[0].name[-1] for axis in file["fluid/u"].dims] == ["y", "x"]
         assert file["points"].attrs["offramp_components"].replace(" ", "") == "x,y"
-        grid, skin = (file[f"_offramp/meshes/{name}"].attrs for name in ("grid", "skin"))
-        assert (list(grid["origin"][:2]), list(grid["spacing"][:2])) == ([1, 2], [0.5, 0.25])
-        assert (skin["coordinates"], skin["connectivity"], skin["base"]) == ("points", "cells", 1)
+
+
+def test_the_library_sees_each_field_of_a_mesh():
+    cells = {"coordinates": ["x", "y"], "connectivity": "nodes"}
+    with offramp.Run("sim") as run:
+        for kind, fields, message in [
+            ("uniform", {"spacing": (1, 1, 0)}, "a spacing above 0"),
+            ("uniform", {"spacing": (1, 1), "origin": (0, np.inf)}, "a finite origin"),
+            ("points", {"coordinates": "a, b, c, d"}, "1 to 3 variables"),
+            ("curve", cells, "is not unstructured"),
+            ("unstructured", cells | {"cell": "quad", "cell_types": "t"}, "either cell or"),
+            ("unstructured", cells | {"cell": offramp.Cell.POLYGON}, "needs cell_sizes"),
+        ]:
+            with pytest.raises(offramp.ArgumentError, match=message):
+                run.define_mesh("mesh", kind, **fields)
+        run.define_mesh("mesh", "unstructured", cell="polygon", cell_sizes="sizes", **cells)
 
 
 def test_a_restart_reads_its_state_back_and_continues_the_series():

@@ -133,7 +133,7 @@ def test_ncdump_shows_dimensions_groups_and_values(files, sandbox):
     assert "particle(particle)" not in header
 
     def data(name, step):
-        text = sandbox.run("ncdump", "-p", "9,17", "-v", f"/{name}", files[step]).stdout
+        text = sandbox.run("ncdump", "-p", "9,17", "-v", name.split("/")[-1], files[step]).stdout
         return re.search(rf"data:\s+{name.split('/')[-1]} =([^;]*);", text)[1].strip()
 
     for name, values in expected(20).items():
@@ -142,6 +142,7 @@ def test_ncdump_shows_dimensions_groups_and_values(files, sandbox):
     assert data("note", 0) == '"größe "'
 
 
+@pytest.mark.filterwarnings("ignore:The 'phony_dims' kwarg")
 @pytest.mark.parametrize("engine", ENGINES)
 def test_xarray_opens_a_file_and_its_groups(files, engine):
     values = expected(10)
@@ -159,9 +160,17 @@ def test_xarray_opens_a_file_and_its_groups(files, engine):
         np.testing.assert_array_equal(tree["bare/matrix"], values["bare/matrix"])
 
 
+@pytest.mark.filterwarnings("ignore:In a future version of xarray")
 @pytest.mark.parametrize("engine", ENGINES)
-def test_open_mfdataset_gives_named_dimensions_coordinates_and_a_time_axis(files, engine):
-    with xarray.open_mfdataset(str(files[0].parent / "sim-*.h5"), engine=engine) as series:
+@pytest.mark.parametrize("as_documented", [False, True])
+def test_open_mfdataset_gives_dimensions_coordinates_and_a_time_axis(files, engine, as_documented):
+    # Today's defaults do, and the manual's argument must also do under those that xarray announces.
+    options = {"data_vars": "all"} if as_documented else {}
+    pattern = str(files[0].parent / "sim-*.h5")
+    with (
+        xarray.set_options(use_new_combine_kwarg_defaults=as_documented),
+        xarray.open_mfdataset(pattern, engine=engine, **options) as series,
+    ):
         assert series.temperature.dims == ("time", "y", "x")
         assert set(series.indexes) == {"time", "y", "x"}
         assert list(series.time.values) == [0, 2.5, 5]

@@ -21,7 +21,7 @@ class LentComm:
         if not MPI.Is_initialized() or MPI.Is_finalized():
             raise ArgumentError("comm cannot be used: MPI is not initialized, or is finalized")
         if not isinstance(comm, MPI.Comm) or comm == MPI.COMM_NULL or comm.Is_inter():
-            raise ArgumentError(f"comm must be an intracommunicator of mpi4py, not {comm!r}")
+            raise ArgumentError("comm must be an intracommunicator of mpi4py, and not COMM_NULL")
 
         def broadcast(_: int, address: int, size_bytes: int, root: int) -> int:
             buffer = (ctypes.c_ubyte * size_bytes).from_address(address or 0)
