@@ -1,0 +1,45 @@
+// The exception that offramp.hpp throws, and how the results of offramp.h become one.
+#pragma once
+
+#include <offramp.h>
+
+#include <stdexcept>
+#include <string>
+
+// The inline namespace keeps these names apart from those of another release in one program.
+namespace offramp::inline cpp1 {
+
+// what() is the sentence.
+class Error : public std::runtime_error {
+ public:
+  Error(int status, const std::string& sentence) : std::runtime_error(sentence), status_(status) {}
+
+  // One of OFFRAMP_ERR_*.
+  [[nodiscard]] int status() const noexcept { return status_; }
+
+ private:
+  int status_;
+};
+
+// A skip is this rank's news only: never branch into a collective on it.
+enum class Handover { accepted, skipped };
+
+namespace detail {
+
+inline int check(int status) {
+  if (status < 0) {
+    throw Error(status, offramp_error());
+  }
+  return status;
+}
+
+inline Handover handover(int status) {
+  return check(status) == OFFRAMP_SKIPPED ? Handover::skipped : Handover::accepted;
+}
+
+[[noreturn]] inline void refuse(const std::string& name, const std::string& fault) {
+  throw Error(OFFRAMP_ERR_ARGUMENT, "variable '" + name + "': " + fault);
+}
+
+}  // namespace detail
+}  // namespace offramp::inline cpp1
