@@ -177,6 +177,9 @@ class Variable {
   requires Integer<std::ranges::range_value_t<Range>>
   void set_index(Range&& rows) const {
     std::vector<std::int64_t> wide;
+    if constexpr (std::ranges::sized_range<Range>) {
+      wide.reserve(std::ranges::size(rows));
+    }
     for (const auto row : rows) {
       wide.push_back(static_cast<std::int64_t>(row));
     }

@@ -1,0 +1,13 @@
+if(NOT TARGET offramp::fortran_mpi)
+  message(STATUS "The example in Fortran is left out")
+  return()
+endif()
+enable_language(Fortran)
+find_package(MPI REQUIRED COMPONENTS Fortran)
+
+add_executable(wave membrane.f90 wave.f90)
+offramp_fortran_settings(wave)
+target_link_libraries(wave PRIVATE offramp::fortran_mpi MPI::MPI_Fortran)
+if(OFFRAMP_SANITIZE)
+  target_sources(wave PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/mpi_leaks.c)
+endif()
