@@ -18,6 +18,19 @@ void fault_in(std::byte* memory, std::size_t size_bytes) {
   }
 }
 
+// With a private page after it. A loop that runs one too far would otherwise write into the next
+// mapping, which may be an accepted step or the control page.
+Mapped<std::byte> map_segment(int fd, std::size_t size_bytes) {
+  const auto page_bytes = static_cast<std::size_t>(getpagesize());
+  const std::size_t margin_at = proto::round_up(size_bytes, page_bytes);
+  Mapped<std::byte> memory = map<std::byte>(fd, margin_at + page_bytes);
+  if (memory == nullptr || mmap(memory.get() + margin_at, page_bytes, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+    return nullptr;
+  }
+  return memory;
+}
+
 int fail_descriptors() {
   return fail(OFFRAMP_ERR_MEMORY,
               "cannot take shared memory from the daemon: this process has too many open files; "
@@ -148,7 +161,7 @@ int Space::adopt(Segment& segment, const wire::Granted& granted, Descriptor fd) 
     result = fail_descriptors();
   } else if (granted.scratch()) {
     segment.scratch = std::move(fd);
-  } else if ((segment.memory = map<std::byte>(fd.get(), granted.capacity_bytes())) != nullptr) {
+  } else if ((segment.memory = map_segment(fd.get(), granted.capacity_bytes())) != nullptr) {
     memory_bytes_ += granted.capacity_bytes();
     fault_in(segment.memory.get(), granted.capacity_bytes());
   } else {
