@@ -236,16 +236,18 @@ int take_room(Run& run, Lane& lane, wire::Purpose purpose, OutputSet outputs,
       (purpose != wire::Purpose::write && cursor.segment->memory == nullptr)) {
     leave(run, cursor);
     const bool is_kept = &lane == &run.kept_lane;
-    Grant grant{is_kept ? nullptr : run.space.claim(need_bytes)};
+    // Blocks that outgrow their segments, as particles do, tend to go on growing.
+    const std::uint64_t headroom_bytes = run.epoch > 1 && !is_kept ? need_bytes / 16 : 0;
+    const std::uint64_t wish_bytes = wish_for(need_bytes, is_kept ? 0 : run.step_bytes);
+    // A block that has shrunk must not pin much of the arena, which other ranks may need by now.
+    const std::uint64_t max_bytes = 2 * wish_bytes + run.arena_bytes / 16;
+    const Request request{
+        purpose, need_bytes, wish_bytes + headroom_bytes, run.in_step ? run.step : -1, run.time,
+        outputs, max_bytes};
+    Grant grant{is_kept ? nullptr : run.space.claim(request)};
     if (grant.segment == nullptr) {
       if (lane.block_count > 0) OFFRAMP_TRY(announce(run, lane, false));
-      // Blocks that outgrow their segments, as particles do, tend to go on growing.
-      const std::uint64_t headroom_bytes = run.epoch > 1 && !is_kept ? need_bytes / 16 : 0;
-      const std::uint64_t wish_bytes = wish_for(need_bytes, is_kept ? 0 : run.step_bytes);
-      OFFRAMP_TRY(run.space.ask(run.channel,
-                                {purpose, need_bytes, wish_bytes + headroom_bytes,
-                                 run.in_step ? run.step : -1, run.time, outputs},
-                                grant));
+      OFFRAMP_TRY(run.space.ask(run.channel, request, grant));
     }
     run.skipped.fetch_or(grant.skipped, std::memory_order_relaxed);
     if (grant.segment == nullptr) {

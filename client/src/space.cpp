@@ -52,11 +52,12 @@ int Space::attach(Descriptor control_page) {
   return OFFRAMP_OK;
 }
 
-Segment* Space::claim(std::uint64_t need_bytes) {
+Segment* Space::claim(const Request& request) {
   while (true) {
     Segment* best = nullptr;
     for (Segment& segment : std::span(segments_.get(), slots_used_)) {
-      if (segment.users == 0 && segment.capacity_bytes >= need_bytes &&
+      if (segment.users == 0 && segment.capacity_bytes >= request.need_bytes &&
+          segment.capacity_bytes <= request.max_bytes &&
           (best == nullptr || segment.capacity_bytes < best->capacity_bytes) &&
           control_->slots[segment.slot].retired.load(std::memory_order_acquire) == segment.blocks) {
         best = &segment;
@@ -86,7 +87,7 @@ int Space::ask(Channel& channel, const Request& request, Grant& grant) {
       OFFRAMP_TRY(adopt(*segment, *granted, channel.take_descriptor()));
       grant.segment = segment;
     } else if (answer.body_type() == wire::Body::LookAgain) {
-      grant.segment = claim(request.need_bytes);
+      grant.segment = claim(request);
     } else if (const auto* skipped = answer.body_as_Skipped()) {
       grant.skipped = skipped->outputs();
       break;

@@ -21,7 +21,7 @@ struct Segment {
   std::uint16_t slot = 0;
 };
 
-// The fields of wire::Ask.
+// The fields of wire::Ask, and then the rank's own.
 struct Request {
   wire::Purpose purpose = wire::Purpose::spare;
   std::uint64_t need_bytes = 0;
@@ -29,6 +29,7 @@ struct Request {
   std::int64_t step = -1;
   double time = 0;
   OutputSet outputs = 0;
+  std::uint64_t max_bytes = UINT64_MAX;  // of a segment that is used again
 };
 
 struct Grant {
@@ -46,8 +47,8 @@ class Space {
   int attach(Descriptor control_page);
   proto::ControlPage& control() { return *control_; }
 
-  // The smallest free segment that is large enough, with one user. No system call.
-  Segment* claim(std::uint64_t need_bytes);
+  // The smallest free segment that suits, with one user. No system call.
+  Segment* claim(const Request& request);
 
   // Asks the daemon. New memory is faulted in here, and so lies on this rank's NUMA node.
   int ask(Channel& channel, const Request& request, Grant& grant);
