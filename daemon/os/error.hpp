@@ -24,7 +24,8 @@ class Error : public std::runtime_error {
 
 // "cannot <what>: <the system's reason>".
 inline Error os_error(const std::string& what, int code = errno, Status status = Status::storage) {
-  return {status, "cannot " + what + ": " + std::generic_category().message(code)};
+  return {status, "cannot " + what + ": " + std::generic_category().message(code) +
+                      (code == EMFILE ? "; raise `ulimit -n`" : "")};
 }
 
 }  // namespace offramp
