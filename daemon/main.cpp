@@ -32,8 +32,22 @@ std::unique_ptr<output::WriteQueue> make_queue(config::Io io, std::string& refus
   return backends::make_pwrite_queue();
 }
 
+// The settings that hold for the daemon's whole life. The others are each run's own.
+std::map<std::string, std::string> lasting_environment() {
+  const std::set<std::string> lasting{"OFFRAMP_CORES", "OFFRAMP_ARENA", "OFFRAMP_CPUS",
+                                      "OFFRAMP_LOG_LEVEL"};
+  auto variables = os::environment();
+  std::erase_if(variables, [&](const auto& variable) {
+    return !lasting.contains(variable.first) || variable.second.empty();
+  });
+  return variables;
+}
+
 int serve(server::Options options, bool quiet) {
-  config::load_daemon(options.flags);
+  // The environment of one that a rank has started is that rank's, and comes with its run.
+  if (!options.on_demand) options.environment = lasting_environment();
+  const std::string cpus = config::load_daemon(options.flags, options.environment).cpus;
+  if (!cpus.empty()) os::Topology().check(cpus);
   os::prepare_process();
   if (options.on_demand) os::detach();
 

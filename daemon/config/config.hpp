@@ -32,6 +32,7 @@ struct Daemon {
   double close_timeout_s = 300;
   std::filesystem::path scratch;  // absolute; by default the first output's directory
   LogLevel log_level = LogLevel::info;
+  std::vector<std::string> overruled;  // for the log: what the file said in vain
 };
 
 // For floating-point and complex variables. At most one of keep_bits and absolute_error is set.

@@ -8,6 +8,7 @@
 #include "daemon/config/document.hpp"
 #include "daemon/config/path.hpp"
 #include "daemon/config/settings.hpp"
+#include "daemon/config/size.hpp"
 #include "daemon/config/variable.hpp"
 #include "daemon/os/error.hpp"
 #include "proto/names.hpp"
@@ -92,9 +93,9 @@ std::map<std::string, Override> overrides_in(const Sources& sources) {
 Daemon read_daemon(const Sources& sources, const Field* table) {
   const std::map<std::string, Override> overrides = overrides_in(sources);
   Entry entry;
+  Entry overridden;
   for (const Field& field : table != nullptr ? table->table() : std::vector<Field>{}) {
     if (overrides.contains(field.key())) {
-      Entry overridden;
       setting_for(Section::daemon, field).binding.read(field, overridden);
     } else {
       read_setting(Section::daemon, field, entry);
@@ -103,6 +104,15 @@ Daemon read_daemon(const Sources& sources, const Field* table) {
   for (const auto& [key, given] : overrides) {
     read_setting(Section::daemon, Field(given.value, sources, given.place), entry);
   }
+  const auto note = [&](const std::string& key, const auto& in_file, const auto& in_force) {
+    if (table == nullptr || !table->has(key) || !overrides.contains(key) || in_file == in_force)
+      return;
+    entry.daemon.overruled.push_back(
+        fmt::format("{0} = {1} of the config gives way to {0} = {2} of {3}", key, in_file, in_force,
+                    overrides.at(key).place));
+  };
+  note("cores", overridden.daemon.cores, entry.daemon.cores);
+  note("arena", format_size(overridden.daemon.arena_bytes), format_size(entry.daemon.arena_bytes));
   return entry.daemon;
 }
 
@@ -350,8 +360,9 @@ Config load(const Sources& sources) {
   return Loader(sources).load();
 }
 
-Daemon load_daemon(const std::map<std::string, std::string>& flags) {
-  return read_daemon({.flags = flags}, nullptr);
+Daemon load_daemon(const std::map<std::string, std::string>& flags,
+                   const std::map<std::string, std::string>& environment) {
+  return read_daemon({.environment = environment, .flags = flags}, nullptr);
 }
 
 std::vector<Flag> daemon_flags() {

@@ -28,9 +28,10 @@ struct Sources {
 // that names the file, line and key, or the flag or variable.
 Config load(const Sources& sources);
 
-// The defaults with flags applied, to judge a command line before there is a run. It throws as
+// The defaults with overrides applied, to judge a command line before there is a run. It throws as
 // load does. There is no working directory yet, so scratch stays as it was typed.
-Daemon load_daemon(const std::map<std::string, std::string>& flags);
+Daemon load_daemon(const std::map<std::string, std::string>& flags,
+                   const std::map<std::string, std::string>& environment = {});
 
 // A key of [daemon], as a command line has it.
 struct Flag {

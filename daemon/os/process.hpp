@@ -2,7 +2,13 @@
 // threads.
 #pragma once
 
+#include <map>
+#include <string>
+
 namespace offramp::os {
+
+// This process's variables.
+std::map<std::string, std::string> environment();
 
 // Blocks SIGTERM and SIGINT for the event loop to read, ignores the signals that a closed pipe, a
 // size limit or a lost terminal would kill it with, and takes all the descriptors it may have.

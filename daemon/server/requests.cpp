@@ -146,7 +146,7 @@ void Server::open_run(core::Asker asker, Client& client, const wire::Open& open)
                           open.config_path()->str(),
                           std::exchange(client.config_text, {}),
                           open.working_directory()->str(),
-                          {},
+                          options_.environment,
                           options_.flags,
                           codecs_};
   for (const flatbuffers::String* variable : *open.environment()) {
@@ -200,6 +200,8 @@ void Server::adopt_run(core::Asker asker, core::RunId id, std::uint32_t rank_cou
   spdlog::info("run '{}': {} rank{}, writing to {}; the arena is {}", outputs->name(), rank_count,
                rank_count == 1 ? "" : "s", config.outputs[0].directory.string(),
                config::format_size(settings_->arena_bytes));
+  for (const std::string& note : wanted.overruled)
+    spdlog::info("run '{}': {}", outputs->name(), note);
   core::RunPolicy policy = to_policy(outputs->name(), rank_count, config);
   runs_[id] = {.outputs = std::move(outputs), .unmatched = patterns_to_match(config)};
   feed(core::event::RunOpened{id, asker.client, std::move(policy)});

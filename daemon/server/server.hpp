@@ -24,8 +24,9 @@
 namespace offramp::server {
 
 struct Options {
-  bool on_demand = false;                    // leave when the runs have
-  std::map<std::string, std::string> flags;  // as config::Sources has them
+  bool on_demand = false;                          // leave when the runs have
+  std::map<std::string, std::string> flags;        // as config::Sources has them
+  std::map<std::string, std::string> environment;  // its own, which beats a run's
   std::string node;
   std::string log_path;
 };

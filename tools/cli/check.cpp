@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <fstream>
 
@@ -8,6 +7,7 @@
 #include "daemon/config/load.hpp"
 #include "daemon/os/error.hpp"
 #include "daemon/os/placement.hpp"
+#include "daemon/os/process.hpp"
 #include "tools/cli/commands.hpp"
 
 namespace offramp::cli {
@@ -18,7 +18,7 @@ int check(const std::filesystem::path& config, const std::string& run_name, cons
                           config,
                           "",
                           std::filesystem::current_path(),
-                          {},
+                          os::environment(),
                           flags,
                           backends::make_codecs()->available()};
   // One byte more than is allowed, for load to refuse.
@@ -27,11 +27,6 @@ int check(const std::filesystem::path& config, const std::string& run_name, cons
   file.read(sources.text.data(), std::ssize(sources.text));
   if (!file.is_open() || file.bad()) throw os_error("read the config " + config.string());
   sources.text.resize(file.gcount());
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string variable = *entry;
-    const std::size_t equals = variable.find('=');
-    sources.environment.emplace(variable.substr(0, equals), variable.substr(equals + 1));
-  }
 
   const config::Config loaded = config::load(sources);
   if (!loaded.daemon.cpus.empty()) os::Topology().check(loaded.daemon.cpus);
