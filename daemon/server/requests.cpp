@@ -304,7 +304,7 @@ void Server::send_stored(core::Asker asker, const core::Outcome& step,
 }
 
 std::string Server::status_json() const {
-  constexpr std::size_t max_listed_runs = 64;  // so that it fits in a message
+  constexpr std::size_t max_list_bytes = proto::max_message_bytes / 2;
   Json status{{"pid", getpid()},
               {"node", options_.node},
               {"version", OFFRAMP_VERSION},
@@ -323,16 +323,18 @@ std::string Server::status_json() const {
                      {"used_bytes", arena.used_bytes()},
                      {"peak_bytes", arena.peak_bytes()}};
   for (const core::RunStatus& run : core_->status()) {
-    if (status["runs"].size() == max_listed_runs) break;
+    if (text_of(status["runs"]).size() > max_list_bytes) break;
     Json steps = json_of(run.tally);
     steps["pending"] = run.pending_steps;
-    status["runs"].push_back({{"name", run.name},
-                              {"id", fmt::format("{:016x}", run.id)},
-                              {"ranks", run.rank_count},
-                              {"connected_ranks", run.connected_ranks},
-                              {"waiting_ranks", run.waiting_ranks},
-                              {"steps", steps},
-                              {"waits_for", run.waits_for}});
+    status["runs"].push_back(
+        {{"name", run.name},
+         {"id", fmt::format("{:016x}", run.id)},
+         {"directory", runs_.at(run.id).outputs->config().outputs[0].directory.string()},
+         {"ranks", run.rank_count},
+         {"connected_ranks", run.connected_ranks},
+         {"waiting_ranks", run.waiting_ranks},
+         {"steps", steps},
+         {"waits_for", run.waits_for}});
   }
   return text_of(status);
 }

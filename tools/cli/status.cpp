@@ -21,16 +21,21 @@ void show(const Json& daemon) {
                daemon["low_priority"] == true ? ", at low priority beside the ranks" : "");
   }
   if (const Json& arena = daemon["arena"]; !arena.is_null()) {
-    fmt::print("  arena  {} of {} granted, {} at most\n", config::format_size(arena["used_bytes"]),
-               config::format_size(arena["bytes"]), config::format_size(arena["peak_bytes"]));
+    fmt::print("  arena  {} of {} granted, {} at the peak\n",
+               config::format_size(arena["used_bytes"]), config::format_size(arena["bytes"]),
+               config::format_size(arena["peak_bytes"]));
   }
   fmt::print("  log    {}\n", text(daemon["log"]));
   for (const Json& run : daemon["runs"]) {
     fmt::print("  run    {}: {} of {} ranks connected, {} waiting; {}\n", text(run["name"]),
                run["connected_ranks"].dump(), run["ranks"].dump(), run["waiting_ranks"].dump(),
                describe_counts(run["steps"]));
+    fmt::print("         in {}\n", text(run["directory"]));
     if (const std::string wait = text(run["waits_for"]); !wait.empty())
       fmt::print("         {}\n", wait);
+  }
+  if (const std::size_t count = daemon["run_count"]; count > daemon["runs"].size()) {
+    fmt::print("  and {} more runs\n", count - daemon["runs"].size());
   }
 }
 
