@@ -30,6 +30,8 @@ int check(const std::filesystem::path& config, const std::string& run_name, cons
 
   const config::Config loaded = config::load(sources);
   if (!loaded.daemon.cpus.empty()) os::Topology().check(loaded.daemon.cpus);
+  if (!as_json)
+    fmt::print("# The settings in force for a run named '{}' (see --name).\n", printable(run_name));
   fmt::print("{}", as_json ? config::to_json(loaded) : config::to_toml(loaded));
   return 0;
 }

@@ -17,6 +17,9 @@ namespace {
 
 using output::Manifest;
 
+// For a run to finish the record that it is writing.
+constexpr useconds_t moment_us = 500'000;
+
 class Directory {
  public:
   explicit Directory(output::Path path) : path_(std::move(path)) {
@@ -24,7 +27,11 @@ class Directory {
     for (const std::string& name : names_) {
       if (!name.ends_with(output::manifest_suffix)) continue;
       const std::string output = name.substr(0, name.size() - output::manifest_suffix.size());
-      const Manifest& manifest = outputs[output] = output::read_manifest(*files_, path_, output);
+      Manifest& manifest = outputs[output] = output::read_manifest(*files_, path_, output);
+      if (manifest.is_cut_short && is_being_written()) {
+        usleep(moment_us);
+        manifest = output::read_manifest(*files_, path_, output);
+      }
       for (const std::size_t line : manifest.damaged_lines) {
         problems.push_back(fmt::format("{} is damaged in line {}", (path_ / name).string(), line));
       }
@@ -38,38 +45,43 @@ class Directory {
     }
   }
 
-  // Notes what `examine` throws as a problem, unless a run has taken the file away meanwhile.
+  // Notes what `examine` throws as a problem and returns false, unless a run has taken the file
+  // away meanwhile.
   template <typename Examine>
-  void examine(const std::string& output, const Manifest::Entry& entry, Examine examine) {
+  bool examine(const std::string& output, const Manifest::Entry& entry, Examine examine) {
     try {
       examine(*files_);
     } catch (const Error& error) {
       if (!is_being_written() ||
           lists(output::read_manifest(*files_, path_, output), entry.outcome.step, entry.file)) {
         problems.emplace_back(error.what());
+        return false;
       }
     }
+    return true;
   }
 
   // Files that look like steps, but that no manifest vouches for.
   void find_strays() {
-    for (const std::string& name : names_) {
-      const std::string output = name.substr(0, name.rfind('-'));
-      const std::optional<std::int64_t> step = output::step_of_file(output, name);
-      const auto known = outputs.find(output);
-      if (!step || (known != outputs.end() && lists(known->second, *step, name))) continue;
-      if (is_being_written()) {
-        // A step gets its name a moment before its record, and loses its record first.
-        usleep(500'000);
-        if (lists(output::read_manifest(*files_, path_, output), *step, name) ||
-            !exists(path_ / name))
-          continue;
-      }
-      problems.push_back((path_ / name).string() + " is not in a manifest");
+    std::vector<std::string> strays;
+    std::copy_if(names_.begin(), names_.end(), std::back_inserter(strays),
+                 [&](const std::string& name) { return is_stray(outputs, name); });
+    if (!strays.empty() && is_being_written()) {
+      // A step gets its name a moment before its record, and loses its record first.
+      usleep(moment_us);
+      std::map<std::string, Manifest> later;
+      for (const auto& [output, manifest] : outputs)
+        later[output] = output::read_manifest(*files_, path_, output);
+      std::erase_if(strays, [&](const std::string& name) {
+        return !is_stray(later, name) || !exists(path_ / name);
+      });
     }
+    for (const std::string& name : strays)
+      problems.push_back((path_ / name).string() + " is not in a manifest");
   }
 
   int report_problems() const {
+    std::fflush(stdout);  // so that they come last where both go to one file
     for (const std::string& problem : problems)
       fmt::print(stderr, "offramp: {}\n", printable(problem));
     return problems.empty() ? 0 : 1;
@@ -86,10 +98,25 @@ class Directory {
     return std::any_of(first, last, [&](const auto& entry) { return entry.second.file == file; });
   }
 
+  static bool is_stray(const std::map<std::string, Manifest>& manifests, const std::string& name) {
+    const std::string output = name.substr(0, name.rfind('-'));
+    const std::optional<std::int64_t> step = output::step_of_file(output, name);
+    const auto known = manifests.find(output);
+    return step && (known == manifests.end() || !lists(known->second, *step, name));
+  }
+
   std::unique_ptr<output::FileSystem> files_ = backends::make_file_system();
   output::Path path_;
   std::set<std::string> names_;
 };
+
+Json no_steps() {
+  return {{"durable", 0}, {"partial", 0}, {"skipped", 0}, {"failed", 0}};
+}
+
+void count(Json& counts, const std::string& state) {
+  counts[state] = counts[state].get<std::uint64_t>() + 1;
+}
 
 Json json_of(const std::vector<output::StoredVariable>& variables) {
   Json list = Json::array();
@@ -101,25 +128,44 @@ Json json_of(const std::vector<output::StoredVariable>& variables) {
   return list;
 }
 
-// Variables are shown where they change.
+// Each variable's type and shape, by its name.
+using Variables = std::map<std::string, std::string>;
+
+// Shows those that differ from the step before.
+void show_changes(const Json& listed, Variables& shown) {
+  Variables now;
+  for (const Json& variable : listed) {
+    const core::Dims shape = variable["shape"];
+    std::string& text = now[printable(variable["name"])] = variable["type"];
+    if (!shape.empty()) text += fmt::format(" [{}]", fmt::join(shape, ", "));
+  }
+  Variables changes;
+  std::set_difference(now.begin(), now.end(), shown.begin(), shown.end(),
+                      std::inserter(changes, changes.end()));
+  for (const auto& [name, text] : shown) {
+    if (!now.contains(name)) changes[name] = "absent";
+  }
+  std::size_t width = 0;
+  for (const auto& [name, text] : changes) width = std::max(width, name.size());
+  for (const auto& [name, text] : changes) fmt::print("{:30}{:{}}  {}\n", "", name, width, text);
+  shown = std::move(now);
+}
+
 void show(const std::string& output, const Json& steps) {
-  fmt::print("{}\n  {:>10}  {:>12}  {:<8} {:>10}  {}\n", printable(output), "step", "time", "state",
-             "size", "file");
-  const Json* shown = nullptr;
+  Json counts = no_steps();
+  for (const Json& step : steps) count(counts, step["state"]);
+  fmt::print("{}: {}\n", printable(output), describe_counts(counts));
+  if (steps.empty()) return;
+  constexpr const char* row = "  {:>10}  {:>12}  {:<8} {:>10}  {}\n";
+  fmt::print(row, "step", "time", "state", "size", "file");
+  Variables shown;
   for (const Json& step : steps) {
     const bool has_file = step.contains("file");
-    fmt::print("  {:>10}  {:>12}  {:<8} {:>10}  {}{}{}\n", step["step"].dump(),
-               fmt::format("{:g}", step["time"].get<double>()), step["state"].get<std::string>(),
-               has_file ? config::format_size(step["bytes"]) : "",
-               printable(step.value("file", "")), has_file && step.contains("reason") ? ": " : "",
-               printable(step.value("reason", "")));
-    if (!step.contains("variables") || (shown != nullptr && *shown == step["variables"])) continue;
-    shown = &step["variables"];
-    for (const Json& variable : *shown) {
-      fmt::print("{:>50}{} {} [{}]\n", "", printable(variable["name"]),
-                 variable["type"].get<std::string>(),
-                 fmt::join(variable["shape"].get<core::Dims>(), ", "));
-    }
+    const std::string note = step.contains("problem") ? "cannot be read" : step.value("reason", "");
+    fmt::print(row, step["step"].dump(), fmt::format("{:g}", step["time"].get<double>()),
+               step["state"].get<std::string>(), has_file ? config::format_size(step["bytes"]) : "",
+               printable(step.value("file", "") + (has_file && !note.empty() ? ": " : "") + note));
+    if (step.contains("variables")) show_changes(step["variables"], shown);
   }
 }
 
@@ -138,19 +184,22 @@ int ls(const std::filesystem::path& directory, bool as_json) {
       if (const output::Path file = directory / entry.file; !entry.file.empty()) {
         step["file"] = entry.file;
         step["bytes"] = outcome.file_bytes;
-        found.examine(name, entry, [&, &stored = entry](output::FileSystem& files) {
-          // Only a file of the wrong size is read through, to say what is wrong with it.
-          std::error_code missing;
-          if (file_size(file, missing) != outcome.file_bytes)
-            output::verify_file(files, directory, stored);
-          step["variables"] = json_of(format->list(file));
-        });
+        const bool is_sound =
+            found.examine(name, entry, [&, &stored = entry](output::FileSystem& files) {
+              // Only a file of the wrong size is read through, to say what is wrong with it.
+              std::error_code missing;
+              if (file_size(file, missing) != outcome.file_bytes)
+                output::verify_file(files, directory, stored);
+              step["variables"] = json_of(format->list(file));
+            });
+        if (!is_sound) step["problem"] = found.problems.back();
       }
       steps.push_back(std::move(step));
     }
     if (!as_json) show(name, steps);
     outputs.push_back({{"name", name}, {"steps", std::move(steps)}});
   }
+  found.find_strays();
   if (as_json)
     print({{"directory", directory.string()}, {"outputs", outputs}, {"problems", found.problems}});
   return found.report_problems();
@@ -158,13 +207,12 @@ int ls(const std::filesystem::path& directory, bool as_json) {
 
 int verify(const std::filesystem::path& directory, bool as_json) {
   Directory found(directory);
-  Json steps{{"durable", 0}, {"partial", 0}, {"skipped", 0}, {"failed", 0}};
+  Json steps = no_steps();
   std::uint64_t file_count = 0;
   std::uint64_t size_bytes = 0;
   for (const auto& [name, manifest] : found.outputs) {
     for (const auto& [number, entry] : manifest.entries) {
-      Json& count = steps[name_of(entry.outcome.state)];
-      count = count.get<std::uint64_t>() + 1;
+      count(steps, name_of(entry.outcome.state));
       if (entry.file.empty()) continue;
       ++file_count;
       size_bytes += entry.outcome.file_bytes;
@@ -180,10 +228,13 @@ int verify(const std::filesystem::path& directory, bool as_json) {
            {"bytes", size_bytes},
            {"steps", steps},
            {"problems", found.problems}});
-  } else if (found.problems.empty()) {
-    fmt::print("{} file{} ({}) as the manifest says: {}\n", file_count,
-               file_count == 1 ? " is" : "s are", config::format_size(size_bytes),
-               describe_counts(steps));
+  } else {
+    const std::size_t problem_count = found.problems.size();
+    fmt::print("{}; checked {} file{} ({}): {}\n", describe_counts(steps), file_count,
+               file_count == 1 ? "" : "s", config::format_size(size_bytes),
+               problem_count == 0
+                   ? "all is as it was written"
+                   : fmt::format("{} problem{}", problem_count, problem_count == 1 ? "" : "s"));
   }
   return found.report_problems();
 }

@@ -1,5 +1,7 @@
 // The `offramp` command line. The exit status is 0 for success, 1 for a failure and 2 for a wrong
 // use; `run` passes on its command's.
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
@@ -18,6 +20,11 @@ void add_daemon_flags(CLI::App& command, cli::Flags& flags) {
             [&flags, flag](const std::string& value) { flags[flag.name] = value; }, flag.help)
         ->type_name("VALUE");
   }
+}
+
+void report(const std::string& error, bool as_json) {
+  if (as_json) cli::print({{"ok", false}, {"error", error}});
+  std::fprintf(stderr, "offramp: %s\n", cli::printable(error).c_str());
 }
 
 int dispatch(int argc, char** argv, bool& as_json) {
@@ -53,12 +60,20 @@ int dispatch(int argc, char** argv, bool& as_json) {
 
   try {
     app.parse(has_command ? static_cast<int>(dashes - argv) : argc, argv);
-    if (run->parsed() && command.empty()) throw CLI::RequiredError("A command after --");
+    if (run->parsed() && command.empty()) throw CLI::RequiredError("COMMAND");
   } catch (const CLI::ParseError& error) {
-    const int status = app.exit(error) == 0 ? 0 : 2;
-    if (status != 0 && run->parsed())
-      std::fputs("Usage: offramp run [OPTIONS] -- COMMAND...\n", stderr);
-    return status;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    std::string mistake = error.what();
+    if (run->parsed() && command.empty())
+      mistake = "the command goes after --, as in `offramp run -- mpirun ./sim`";
+    if (chosen.empty())
+      mistake = argc > 1 ? fmt::format("'{}' is not a command", argv[1]) : "a command is needed";
+    report(mistake, std::find(argv, dashes, std::string("--json")) != dashes);
+    fmt::print(stderr, "{}",
+               chosen.empty() ? app.help()
+                              : fmt::format("Try `offramp {} --help`.\n", chosen[0]->get_name()));
+    return 2;
   }
   if (run->parsed()) return cli::run(flags, command, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
@@ -74,10 +89,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): printin
   try {
     status = dispatch(argc, argv, as_json);
   } catch (const std::exception& error) {
-    if (as_json) cli::print({{"ok", false}, {"error", error.what()}});
-    std::fprintf(stderr, "offramp: %s\n", cli::printable(error.what()).c_str());
+    report(error.what(), as_json);
   }
-  if (std::fflush(stdout) != 0) {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     std::perror("offramp: cannot write the standard output");
     return 1;
   }

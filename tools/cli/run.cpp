@@ -129,10 +129,15 @@ int run(const Flags& flags, const std::vector<std::string>& command, bool as_jso
   }
   waitpid(daemon, nullptr, 0);
   summary["command_status"] = command_status;
+  summary["ok"] = command_status == 0 && summary["error"].is_null();
   if (as_json) {
     print(summary);
   } else if (!summary["error"].is_null()) {
     fmt::print(stderr, "offramp: {}\n", printable(summary["error"]));
+  } else if (summary["runs"] == 0 && command_status == 0) {
+    fmt::print(stderr, "offramp: the command opened no run on this daemon\n");
+  } else if (summary["steps"]["skipped"] != 0) {
+    fmt::print(stderr, "offramp: steps were skipped: {}\n", describe_counts(summary["steps"]));
   }
   return command_status != 0 ? command_status : summary["error"].is_null() ? 0 : 1;
 }
