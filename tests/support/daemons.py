@@ -1,0 +1,96 @@
+"""Ways to start a daemon by hand, to watch one from outside, and to hold up its storage."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from support.sandbox import TIMEOUT_S, wait_until
+
+
+@contextlib.contextmanager
+def started_daemon(sandbox, *flags, prefix=(), env=None):
+    """An offrampd in the foreground, as a service would run it. Gives its Popen."""
+    process = subprocess.Popen(
+        [str(word) for word in (*prefix, sandbox.bin / "offrampd", *flags)],
+        cwd=sandbox.dir,
+        env=sandbox.env | (env or {}),
+        stdin=subprocess.DEVNULL,
+    )
+    try:
+        wait_until(lambda: f"[{process.pid}] info: version" in sandbox.log(), "offrampd to listen")
+        yield process
+        process.terminate()
+        process.wait(TIMEOUT_S)
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextlib.contextmanager
+def stalled(sandbox, step, output="sim", directory="sim-output"):
+    """Storage does not answer when this step of an open run is written.
+
+    The kernel holds up whoever opens a file on which another process has a lease, by default for
+    45 s at most."""
+    path = sandbox.dir / directory / f".{output}-{step:08}.h5.tmp"
+    path.touch()
+    with path.open() as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored, unlike SIGIO
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        try:
+            yield
+        finally:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: {stat(t)[0] for t in threads(pid)} == {"T"}, "the process to stop")
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def wait_for_waiting_ranks(sandbox, count=1):
+    wait_until(
+        lambda: sum(run["waiting_ranks"] for run in sandbox.status()["runs"]) == count,
+        f"{count} ranks to wait for the daemon",
+    )
+
+
+def wait_for_log(sandbox, words):
+    wait_until(lambda: words in sandbox.log(), f"the log to say {words!r}")
+
+
+def threads(pid):
+    return [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()]
+
+
+def stat(pid):
+    """The fields of /proc/PID/stat from the third on."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def status_number(pid, key):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
+
+
+def private_bytes(pid):
+    return status_number(pid, "RssAnon") * 1024
+
+
+def arena_bytes(pid):
+    """The size of the segments that a process has mapped, as the kernel counts it."""
+    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    spans = [line.split()[0].split("-") for line in lines if "memfd:offramp-arena" in line]
+    return sum(int(end, 16) - int(start, 16) for start, end in spans)
+
+
+def descriptor_count(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))

@@ -1,0 +1,95 @@
+"""Sizes and counts at which a 32-bit number overflows or a leak shows."""
+
+import numpy as np
+import pytest
+from support.daemons import arena_bytes, descriptor_count, private_bytes, stat
+from support.data import assert_same, noise, states, step_file, stored
+from support.ranks import Job
+
+pytestmark = [pytest.mark.long, pytest.mark.release_only]
+
+GIB = 2**30
+# Its length is prime, so that a piece that is misplaced by any power of two shows.
+PATTERN = noise([16_777_259], "u1")
+
+
+def fill(rank, address, size):
+    rank.poke(address, PATTERN)
+    for at in range(PATTERN.size, size, PATTERN.size):
+        rank.raw("memcpy", address + at, address, min(PATTERN.size, size - at))
+
+
+@pytest.mark.parametrize(
+    ("size", "config", "way"),
+    [
+        (2 * GIB + 5, '[daemon]\narena = "3GiB"', "write"),
+        (4 * GIB + 5, '[daemon]\narena = "5GiB"', "write"),
+        (4 * GIB + 5, '[daemon]\narena = "5GiB"\nio = "posix"', "alloc"),
+        (4 * GIB + 5, '[daemon]\narena = "64MiB"', "write"),
+        (4 * GIB + 5, '[daemon]\narena = "5GiB"\n[output]\ncompress = "deflate"', "alloc"),
+    ],
+    ids=["above_2_gib", "above_4_gib", "in_place_by_pwrite", "by_scratch_file", "compressed"],
+)
+def test_one_block_with_more_than_two_to_the_31_elements_is_written_whole(
+    sandbox, size, config, way
+):
+    with Job(sandbox, config=config) as job:
+        rank = job[0]
+        var = rank.define("u", "u1", [size])
+        address = rank.alloc(var) if way == "alloc" else rank.raw("malloc", size)
+        fill(rank, address, size)
+        with rank.step(0):
+            (rank.commit if way == "alloc" else rank.write)(var, address)
+        rank.flush(-1.0)
+        assert private_bytes(sandbox.status()["pid"]) < 64 * 2**20
+    with step_file(sandbox, 0) as file:
+        assert file["u"].shape == (size,)
+        for at in range(0, size, PATTERN.size):
+            assert np.array_equal(file["u"][at : at + PATTERN.size], PATTERN[: size - at]), at
+    sandbox.offramp("verify", "sim-output")
+    (sandbox.dir / "sim-output/sim-00000000.h5").unlink()
+
+
+def test_two_ranks_fill_rows_that_are_longer_than_two_to_the_31(sandbox):
+    counts = [2 * GIB + 3, 2**25]
+    with Job(sandbox, 2, config='[daemon]\narena = "5GiB"') as job:
+        for rank, count in zip(job, counts, strict=True):
+            var = rank.define("u", "u1", [2, sum(counts)])
+            rank.set_block(var, [0, rank.number * counts[0]], [2, count])
+            with rank.step(0):
+                address = rank.alloc(var)
+                fill(rank, address, 2 * count)
+                rank.commit(var, address)
+    with step_file(sandbox, 0) as file:
+        for start, count in zip([0, counts[0]], counts, strict=True):
+            for row in range(2):
+                pattern = np.roll(PATTERN, -row * count)
+                for at in range(0, count, PATTERN.size):
+                    part = pattern[: count - at]
+                    assert np.array_equal(file["u"][row, start + at : start + at + part.size], part)
+    (sandbox.dir / "sim-output/sim-00000000.h5").unlink()
+
+
+def test_a_hundred_thousand_small_steps_leave_memory_and_cost_flat(sandbox):
+    values = noise([128])
+    memory, descriptors, ticks = [], [], [0]
+    with Job(sandbox) as job:
+        rank, daemon = job[0], sandbox.status()["pid"]
+        var = rank.define("u", "f8", values.shape)
+        for step in range(100_000):
+            with rank.step(step):
+                rank.write(var, values + step)
+            if step % 20_000 == 19_999:
+                rank.flush(-1.0)
+                memory.append([private_bytes(daemon), private_bytes(rank.pid), arena_bytes(daemon)])
+                descriptors.append((descriptor_count(daemon), descriptor_count(rank.pid)))
+                ticks.append(int(stat(daemon)[11]))  # in user mode: the rest is the file system's
+    print(memory, descriptors, ticks)
+    assert np.all(np.subtract(memory[-1], memory[0]) < 2 * 2**20)
+    assert descriptors[-1] == descriptors[0]
+    # A cost that grew with the number of steps so far would be nine times as high at the end.
+    assert ticks[-1] - ticks[-2] < 3 * ticks[1]
+    assert states(sandbox) == dict.fromkeys(range(100_000), "durable")
+    for step in [*range(0, 100_000, 997), 99_999]:
+        assert_same(stored(sandbox, step, "u"), values + step)
+    assert "100000 durable" in sandbox.offramp("verify", "sim-output").stdout
