@@ -4,7 +4,9 @@
  *
  * Threads. Between begin_step and end_step, any number of threads may call write, write_block,
  * write_text, alloc, commit, release, is_wanted and inquire at once. Every other call on a run
- * needs the run to itself. Different runs are independent.
+ * needs the run to itself. Different runs are independent. A thread's blocks keep their order.
+ * The order among a rank's threads is not defined, but is the same for all variables of a step
+ * that are not constants, so joined rows line up.
  *
  * Shapes, starts and counts are in C order: the last dimension varies fastest. */
 #ifndef OFFRAMP_H

@@ -29,7 +29,7 @@ int announce(Run& run, Lane& lane, bool ends_step) {
   run.step_blocks += lane.block_count;
   lane.block_count = lane.extent_count = lane.unannounced_bytes = 0;
   return run.channel.tell(wire::CreateBlocks(builder, run.in_step ? run.step : -1, run.time, blocks,
-                                             extents, ends_step));
+                                             extents, ends_step, lane.number));
 }
 
 // The lane must not be full.
@@ -135,6 +135,7 @@ Lane* own_lane(Run& run) {
   lane->owner = self;
   const Lock lock(run.mutex);
   lane->next = std::move(run.other_lanes_owner);
+  lane->number = lane->next != nullptr ? lane->next->number + 1 : 1;
   run.other_lanes_owner = std::move(lane);
   run.other_lanes.store(run.other_lanes_owner.get(), std::memory_order_release);
   return run.other_lanes_owner.get();

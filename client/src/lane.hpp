@@ -42,6 +42,7 @@ struct Lane {
 
   std::atomic<pthread_t> owner{};  // none between steps
   Owned<Lane> next;                // fixed once the lane can be seen
+  std::uint32_t number = 0;        // likewise
   std::array<Cursor, 2> cursors;   // by size_class
   std::uint64_t unannounced_bytes = 0;
   std::size_t block_count = 0;

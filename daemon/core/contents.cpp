@@ -146,8 +146,10 @@ Contents gather(const Step& step, std::uint32_t output, const Description& confi
 
   for (const std::string& name : names) {
     Blocks& blocks = variables.at(name);
-    std::stable_sort(blocks.begin(), blocks.end(),
-                     [](const Block* a, const Block* b) { return a->rank < b->rank; });
+    // Threads' blocks arrive in any order, but joined rows must line up from variable to variable.
+    std::stable_sort(blocks.begin(), blocks.end(), [](const Block* a, const Block* b) {
+      return std::pair(a->rank, a->lane) < std::pair(b->rank, b->lane);
+    });
     std::string fault = disagreement(blocks);
     if (const std::string outer = enclosing_variable(name, names); !outer.empty()) {
       fault = fmt::format("lies in '{}', which is a variable too", outer);

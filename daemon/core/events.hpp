@@ -80,6 +80,7 @@ struct Blocks {  // wire::Blocks
   std::vector<Record> records;
   std::vector<std::int64_t> extents;
   bool ends_step;
+  std::uint32_t lane = 0;
 };
 struct Ask {  // wire::Ask
   Asker asker;

@@ -135,7 +135,7 @@ void Intake::take(const event::Blocks& blocks, Arena& arena, std::vector<Block>&
       keep_constant(record, read_block(record, extents, arena), arena, actions);
     } else {
       check(blocks.step >= 0, "a block belongs to no step");
-      step_blocks.push_back(read_block(record, extents, arena));
+      step_blocks.emplace_back(read_block(record, extents, arena)).lane = blocks.lane;
     }
   }
   check(extents.empty(), "there are extents for no block");

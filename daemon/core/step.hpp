@@ -45,6 +45,7 @@ struct Block {
   Place place;
   std::optional<Place> index;  // box.count[0] global rows, as int64; not yet checked
   std::uint64_t size_bytes = 0;
+  std::uint32_t lane = 0;  // the rank's thread that wrote it
 };
 
 struct Step {

@@ -15,8 +15,9 @@ std::vector<std::string> strings_of(
 }
 
 event::Blocks blocks_of(core::ClientId client, const wire::Blocks& given) {
-  event::Blocks blocks{client,           given.step(), given.time(), {}, copy_of(*given.extents()),
-                       given.ends_step()};
+  event::Blocks blocks{
+      client,      given.step(), given.time(), {}, copy_of(*given.extents()), given.ends_step(),
+      given.lane()};
   blocks.records.reserve(given.blocks()->size());
   for (const wire::Block& block :
        copy_of<wire::Block>(given.blocks()->Data(), given.blocks()->size())) {
