@@ -78,7 +78,7 @@ Place Arena::receive(ClientId owner, std::uint32_t slot, std::uint64_t offset,
                                 size_bytes, offset, segment.capacity_bytes)};
   }
   ++segment.received;
-  ++segment.holds;
+  hold({id, offset});
   segment.offered = false;
   segment.used_at = ++clock_;
   segment.used_in_step = account.steps;
@@ -86,7 +86,9 @@ Place Arena::receive(ClientId owner, std::uint32_t slot, std::uint64_t offset,
 }
 
 void Arena::hold(Place place) {
-  if (place.segment != no_segment) ++segments_.at(place.segment).holds;
+  if (place.segment == no_segment) return;
+  Segment& segment = segments_.at(place.segment);
+  if (segment.holds++ == 0 && !segment.scratch) held_bytes_ += segment.capacity_bytes;
 }
 
 void Arena::release(Place place, Actions& actions) {
@@ -94,6 +96,7 @@ void Arena::release(Place place, Actions& actions) {
   Segment& segment = segments_.at(place.segment);
   require(segment.holds > 0, "a hold is released once");
   if (--segment.holds > 0) return;
+  if (!segment.scratch) held_bytes_ -= segment.capacity_bytes;
   const action::Retire retired{place.segment, segment.received};
   if (!owners_.contains(segment.owner)) {
     remove(place.segment);

@@ -22,6 +22,9 @@ class Arena {
   std::uint64_t peak_bytes() const { return peak_bytes_; }
   std::size_t segment_count() const { return segments_.size(); }
 
+  // The memory that has holds. The rest of what is used can be reused or taken back.
+  std::uint64_t held_bytes() const { return held_bytes_; }
+
   // What the owner could be given now: nothing once segments are too many, whatever their size.
   std::uint64_t free_bytes(ClientId owner) const;
   bool is_empty_slot(ClientId owner, std::uint32_t slot) const;
@@ -71,6 +74,7 @@ class Arena {
 
   std::uint64_t capacity_bytes_;
   std::uint64_t used_bytes_ = 0;
+  std::uint64_t held_bytes_ = 0;
   std::uint64_t peak_bytes_ = 0;
   std::uint64_t clock_ = 0;
   SegmentId last_id_ = no_segment;

@@ -203,7 +203,7 @@ void Run::start_write(std::uint32_t output, bool a_rank_waits, double share, dou
     if ((block.variable->outputs & output_bit(output)) != 0) task.size_bytes += block.size_bytes;
   }
   const bool is_behind = a_rank_waits || queue.started_count + 1 < queue.tasks.size() ||
-                         arena_.used_bytes() + task.size_bytes > arena_.capacity_bytes();
+                         arena_.held_bytes() + task.size_bytes > arena_.capacity_bytes();
   task.effort =
       queue.pacer.choose(task.size_bytes, share / static_cast<double>(outputs_.size()), is_behind);
   task.started = true;
