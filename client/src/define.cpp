@@ -75,7 +75,7 @@ int match(Variable& known, const Variable& fresh) {
   const Geometry& theirs = fresh.geometry;
   const bool same_shape =
       ours.ndims == theirs.ndims &&
-      (known.is_per_rank() || std::equal(ours[shape], ours[start], theirs[shape]));
+      (!known.has_shape || !fresh.has_shape || std::equal(ours[shape], ours[start], theirs[shape]));
   const bool same_flags = (fresh.flags & ~known.flags & ~flag_column_major) == 0;
   if (known.type == fresh.type && same_shape && same_flags) return OFFRAMP_OK;
   return fail(OFFRAMP_ERR_ARGUMENT, "variable '%s' is already %s %s, and cannot also be %s %s%s",
