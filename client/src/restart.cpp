@@ -16,7 +16,10 @@ class Source {
   int find(const char* call, Run* run, const char* output, std::int64_t step, const char* name) {
     OFFRAMP_TRY(enter(run, call));
     if (name == nullptr) return fail_null(call, "name");
-    OFFRAMP_TRY(check_name("variable name", name, proto::path_fault(name)));
+    constexpr std::string_view counts = "_offramp/counts/";
+    std::string_view variable = name;
+    if (variable.starts_with(counts)) variable.remove_prefix(counts.size());
+    OFFRAMP_TRY(check_name("variable name", name, proto::path_fault(variable)));
     OFFRAMP_TRY(find_output(*run, output, output_));
     channel_ = &run->channel;
     step_ = step;
