@@ -38,6 +38,7 @@ WriteResult RunOutputs::write(StepWriter& writer, const core::action::Write& ord
 
 std::vector<std::string> RunOutputs::publish(core::action::Publish& order) {
   series_[order.output].publish(order.outcomes, order.resumed_from);
+  ++publish_counts_.at(order.output);
   return series_[order.output].take_warnings();
 }
 
@@ -81,8 +82,10 @@ std::optional<core::Outcome> RunOutputs::last_durable(std::uint32_t output) {
 Path RunOutputs::checked_file(std::uint32_t output, std::int64_t step) {
   const config::Output& wanted = output_at(output);
   const std::lock_guard lock(checked_mutex_);
+  // A publish may have removed the file, or put another in its place.
+  const std::pair<std::int64_t, std::uint64_t> check{step, publish_counts_.at(output)};
   if (const auto last = checked_steps_.find(output);
-      last == checked_steps_.end() || last->second != step) {
+      last == checked_steps_.end() || last->second != check) {
     const Manifest manifest = read_manifest(backends_.files, wanted.directory, wanted.name);
     const Manifest::Entry* entry = manifest.durable(step);
     if (entry == nullptr) {
@@ -94,7 +97,7 @@ Path RunOutputs::checked_file(std::uint32_t output, std::int64_t step) {
                                                      : name_of(other->second.outcome.state)));
     }
     verify_file(backends_.files, wanted.directory, *entry);
-    checked_steps_[output] = step;
+    checked_steps_[output] = check;
   }
   return wanted.directory / step_file_name(wanted.name, step, StepState::durable);
 }

@@ -3,6 +3,7 @@
 // them. They may overlap, but for two publishes of one output.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <mutex>
@@ -50,7 +51,9 @@ class RunOutputs {
   std::mutex locks_mutex_;
   std::vector<os::DirectoryLock> locks_;
   std::mutex checked_mutex_;
-  std::map<std::uint32_t, std::int64_t> checked_steps_;  // the last one of each output
+  // The last one of each output, and its count of publishes then.
+  std::map<std::uint32_t, std::pair<std::int64_t, std::uint64_t>> checked_steps_;
+  std::array<std::atomic<std::uint64_t>, proto::max_outputs> publish_counts_{};
 };
 
 }  // namespace offramp::output
