@@ -40,6 +40,11 @@ std::size_t contiguous_from(const Dims& count, const Dims& array) {
   return d;
 }
 
+// For what lies past the dataset's edge. Nobody reads it, and NaN would keep zfp from the chunk.
+void clear(std::span<std::byte> overhang) {
+  std::fill(overhang.begin(), overhang.end(), std::byte{});
+}
+
 core::Place after(core::Place place, std::uint64_t offset_bytes) {
   return {place.segment, place.offset + offset_bytes};
 }
@@ -117,7 +122,7 @@ void TileSource::assemble(const core::Tile& tile, const Dims& shape, std::span<s
     const std::int64_t count = core::volume(tile.box.count);
     if (first < band_start_ || first + count > band_end_) scatter(first);
     std::memcpy(to.data(), &band_[(first - band_start_) * element_bytes], count * element_bytes);
-    return fill(to.subspan(count * element_bytes));
+    return clear(to.subspan(count * element_bytes));
   }
   const Box array{tile.box.start, shape};
   if (tile.pieces.empty() || !core::contains(dataset_.pieces[tile.pieces.back()].box, array)) {
@@ -129,6 +134,9 @@ void TileSource::assemble(const core::Tile& tile, const Dims& shape, std::span<s
       copy(piece, *region, array, to.data());
     }
   }
+  Dims last = tile.box.start;
+  for (std::size_t d = 0; d < last.size(); ++d) last[d] += tile.box.count[d] - 1;
+  clear(to.subspan((offset_in(array, last) + 1) * size_of(dataset_.variable->type)));
 }
 
 // Fills the band by going through the indexes, so that no map as large as the dataset is needed.
