@@ -86,8 +86,9 @@ class Reader {
     erase_if(outcome.step, outcome.step, [&](const Manifest::Entry& old) {
       return old.run == entry.run || (!old.file.empty() && old.file == entry.file);
     });
+    // A step with no file may be the very one that failed because the files could not be moved.
+    if (!entry.file.empty()) manifest_.unfinished.reset();
     manifest_.entries.emplace(outcome.step, std::move(entry));
-    manifest_.unfinished.reset();
     return true;
   }
 
@@ -100,14 +101,20 @@ class Reader {
         return false;
       }
     }
+    const std::string run = record.at("run");
+    if (record.contains("from")) departure.from = record.at("from").get<std::int64_t>();
+    std::vector<std::pair<std::int64_t, std::string_view>> leaving;
     for (const std::string& file : departure.files) {
       const auto step = step_of_file(output_, file);
       if (!step) return false;
-      erase_if(*step, *step, [&](const Manifest::Entry& old) { return old.file == file; });
+      leaving.emplace_back(*step, file);
     }
-    if (record.contains("from")) {
-      const std::string run = record.at("run");
-      departure.from = record.at("from").get<std::int64_t>();
+
+    for (const auto& one : leaving) {
+      erase_if(one.first, one.first,
+               [&](const Manifest::Entry& old) { return old.file == one.second; });
+    }
+    if (departure.from) {
       erase_if(*departure.from, INT64_MAX,
                [&](const Manifest::Entry& old) { return old.run != run; });
     }

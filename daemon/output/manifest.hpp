@@ -43,7 +43,7 @@ struct Manifest {
 
   bool exists = false;
   std::multimap<std::int64_t, Entry> entries;  // by step; several runs may have tried one
-  std::optional<Departure> unfinished;         // the last record, if it is one
+  std::optional<Departure> unfinished;         // the last one, unless a file came since
   std::vector<std::size_t> damaged_lines;      // counted from 1
   bool is_cut_short = false;                   // the last line has no newline
 
