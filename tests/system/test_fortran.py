@@ -265,7 +265,8 @@ def assert_solves_the_wave_equation(series, last):
 
 def test_the_example_resumed_on_other_ranks_gives_the_unbroken_runs_values(sandbox):
     command = (sandbox.bin / "wave", EXAMPLE / "wave.toml")
-    sandbox.mpirun(1, *command, 200)
+    # On the ranks that the broken run starts on: a vectorised exp makes the start depend on them.
+    sandbox.mpirun(4, *command, 200)
     unbroken = history(sandbox)
     assert_solves_the_wave_equation(unbroken, 200)
     for folder in ("wave-output", "wave-checkpoints"):
@@ -287,7 +288,7 @@ def test_the_installed_source_alone_serves_another_mpi(sandbox, build):
     sources = [prefix / "share/offramp/fortran" / f for f in ("offramp.f90", "offramp_mpi.f90")]
     sources += [EXAMPLE / "membrane.f90", EXAMPLE / "wave.f90"]
     link = [f"-L{library}", f"-Wl,-rpath,{library}", "-lofframp"]
-    sandbox.run("mpifort.mpich", *sources, *link, "-o", "wave")
+    sandbox.run("mpifort.mpich", "-O0", *sources, *link, "-o", "wave")
     sandbox.mpirun(2, "./wave", EXAMPLE / "wave.toml", 20, mpi="mpich")
     assert_solves_the_wave_equation(history(sandbox), 20)
 

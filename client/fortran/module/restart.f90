@@ -114,7 +114,7 @@
     type(outcome) :: so_far
     type(c_info) :: raw
     character(kind=c_char), allocatable, target :: letters(:), text(:)
-    type(c_ptr) :: c_output
+    type(c_ptr) :: c_output, address
     integer(int64) :: c_step
     call inquire_stored(so_far, run, step, name, output, raw)
     if (fine(so_far)) call need_type(so_far, name, raw%type, OFFRAMP_TEXT)
@@ -124,7 +124,9 @@
       allocate (text(raw%count(1) + 1))
       call take(so_far, c_read_text(run%handle, c_output, c_step, c_name(name), text, &
                                     size(text, kind=c_size_t)))
-      if (fine(so_far)) call from_c(c_loc(text), data)
+      ! Given c_loc of characters as an argument, gfortran 12 passes a stray length with it.
+      address = c_loc(text)
+      if (fine(so_far)) call from_c(address, data)
     end if
     call report(so_far, ierr, errmsg)
   end subroutine read__text
