@@ -1,0 +1,5 @@
+find_package(OpenMP ${OFFRAMP_OPTIONAL} COMPONENTS C)
+if(OpenMP_C_FOUND)
+  add_executable(threads threads.c)
+  target_link_libraries(threads PRIVATE offramp::offramp OpenMP::OpenMP_C)
+endif()
