@@ -1,0 +1,109 @@
+// A file system in memory that fails at a chosen call, and knows what a power cut would leave.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "daemon/os/error.hpp"
+#include "daemon/output/storage.hpp"
+
+namespace offramp::output {
+
+class MemoryFiles : public FileSystem {
+ public:
+  // How much of its work the call that fails has done.
+  enum class Done : std::uint8_t { nothing, half, all_but_a_byte, all };
+
+  std::map<Path, std::string> files;
+  std::set<Path> directories;
+  int calls = 0;
+  int first_failure = INT32_MAX;  // counted from 0
+  int last_failure = INT32_MAX;
+  Done done = Done::nothing;
+
+  bool can_leave_direct = true;
+  std::uint64_t finished_bytes = 0;
+
+  // Undoes the renames into every directory that has not been synced since.
+  void cut_power() {
+    for (auto it = unsynced_.rbegin(); it != unsynced_.rend(); ++it) {
+      if (files.contains(it->second)) move(it->second, it->first);
+    }
+    unsynced_.clear();
+  }
+
+  os::Fd create(const Path& /*path*/) override { return {}; }
+  bool set_direct(const os::Fd& /*file*/, bool direct) override {
+    return direct || !can_leave_direct;
+  }
+  void preallocate(const os::Fd& /*file*/, std::uint64_t /*offset*/,
+                   std::uint64_t /*size_bytes*/) override {}
+  void finish(os::Fd /*file*/, std::uint64_t size_bytes, const Path& path) override {
+    call(path, [&] { finished_bytes = size_bytes; });
+  }
+  os::Fd create_scratch(const Path& /*directory*/) override { return {}; }
+
+  void append(const Path& path, std::string_view text) override {
+    if (calls == first_failure && !text.empty()) {
+      if (done == Done::half) files[path] += text.substr(0, text.size() / 2);
+      if (done == Done::all_but_a_byte) files[path] += text.substr(0, text.size() - 1);
+    }
+    call(path, [&] { files[path] += text; });
+  }
+  void replace(const Path& path, std::string_view text, bool /*sync*/) override {
+    call(path, [&] { files[path] = text; });
+  }
+  void rename(const Path& from, const Path& to) override {
+    call(to, [&] {
+      if (!files.contains(from) || files.contains(to)) throw std::logic_error("a wrong rename");
+      move(from, to);
+      unsynced_.emplace_back(from, to);
+    });
+  }
+  void remove(const Path& path) override {
+    call(path, [&] { files.erase(path); });
+  }
+  void make_directories(const Path& path) override {
+    call(path, [&] { directories.insert(path); });
+  }
+  void sync_directory(const Path& path) override {
+    call(path, [&] {
+      std::erase_if(unsynced_, [&](const auto& move) { return move.second.parent_path() == path; });
+    });
+  }
+
+  std::vector<std::string> list(const Path& directory) override {
+    std::vector<std::string> names;
+    const auto add = [&](const Path& path) {
+      if (path.parent_path() == directory) names.push_back(path.filename());
+    };
+    call(directory, [&] {
+      for (const auto& [path, text] : files) add(path);
+      for (const Path& path : directories) add(path);
+    });
+    return names;
+  }
+  bool read(const Path& path, const std::function<void(std::string_view)>& take) override {
+    constexpr std::size_t piece_bytes = 100;
+    call(path, [] {});
+    if (!files.contains(path)) return false;
+    const std::string_view text = files[path];
+    for (std::size_t at = 0; at < text.size(); at += piece_bytes)
+      take(text.substr(at, piece_bytes));
+    return true;
+  }
+
+ private:
+  void call(const Path& path, const std::function<void()>& work) {
+    const int number = calls++;
+    const bool fails = number >= first_failure && number <= last_failure;
+    if (!fails || (number == first_failure && done == Done::all)) work();
+    if (fails) throw os_error("use " + path.string(), EIO);
+  }
+
+  void move(const Path& from, const Path& to) { files[to] = files.extract(from).mapped(); }
+
+  std::vector<std::pair<Path, Path>> unsynced_;
+};
+
+}  // namespace offramp::output

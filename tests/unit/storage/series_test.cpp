@@ -1,0 +1,192 @@
+// A series stays true to its manifest whichever call of the file system fails, and whenever a
+// crash comes.
+#include "daemon/output/series.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "daemon/output/checksum.hpp"
+#include "tests/unit/storage/memory_files.hpp"
+
+namespace offramp::output {
+namespace {
+
+using Steps = std::vector<std::int64_t>;
+using Writers = std::map<std::int64_t, std::string>;  // the run of each durable step
+
+const Path manifest_file = "out/sim.manifest.jsonl";
+
+config::Output output_keeping(std::int64_t keep_last) {
+  config::Output output;
+  output.name = "sim";
+  output.directory = "out";
+  output.keep_last = keep_last;
+  return output;
+}
+
+std::string content_of(const std::string& run, std::int64_t step) {
+  return run + " wrote " + std::to_string(step);
+}
+
+// Returns the steps that the run was told are durable.
+Steps play(MemoryFiles& files, const std::string& run, const Steps& steps,
+           std::optional<std::int64_t> resumed_from = {}, std::int64_t keep_last = 0) {
+  const config::Output output = output_keeping(keep_last);
+  Steps durable;
+  try {
+    Series series(files, output, run);
+    for (const std::int64_t step : steps) {
+      const std::string& text = files.files[series.temporary_path(step)] = content_of(run, step);
+      std::vector<core::Outcome> outcomes{{step, 0.5, StepState::durable, "", text.size(),
+                                           crc32_of(std::as_bytes(std::span(text)))}};
+      series.publish(outcomes, resumed_from);
+      if (outcomes[0].state == StepState::durable) {
+        durable.push_back(step);
+      } else {
+        EXPECT_NE(outcomes[0].reason.find("Input/output error"), std::string::npos);
+      }
+    }
+    series.close();
+  } catch (const Error& error) {
+    EXPECT_GT(files.calls, files.first_failure) << error.what();
+  }
+  return durable;
+}
+
+// Also checks that each of those files is there, and whole.
+Writers writers(MemoryFiles& files) {
+  const Manifest manifest = read_manifest(files, "out", "sim");
+  EXPECT_TRUE(manifest.damaged_lines.empty()) << files.files[manifest_file];
+  Writers found;
+  for (const auto& [step, entry] : manifest.entries) {
+    if (entry.outcome.state != StepState::durable) continue;
+    EXPECT_TRUE(found.emplace(step, entry.run).second) << "two records of step " << step;
+    EXPECT_NO_THROW(verify_file(files, "out", entry)) << step;
+  }
+  return found;
+}
+
+// The folder of the file with this content, or nothing.
+std::string place_of(const MemoryFiles& files, const std::string& content) {
+  for (const auto& [path, text] : files.files) {
+    if (text == content) return path.parent_path();
+  }
+  return {};
+}
+
+// Plays run b over run a's steps 0 to 4 with each call failing in turn, in each way: that call
+// alone, or all from it on, which is a crash, with or without a power cut.
+void for_each_fault(const std::function<Steps(MemoryFiles&)>& play_b,
+                    const std::function<void(MemoryFiles&, const Steps&)>& check) {
+  using Done = MemoryFiles::Done;
+  MemoryFiles start;
+  play(start, "a", {0, 1, 2, 3, 4});
+  start.calls = 0;
+  MemoryFiles sound = start;
+  play_b(sound);
+  for (int call = 0; call <= sound.calls; ++call) {
+    for (const Done done : {Done::nothing, Done::half, Done::all_but_a_byte, Done::all}) {
+      for (const std::string fault : {"once", "crash", "power cut"}) {
+        SCOPED_TRACE(testing::Message() << fault << " at " << call << ", done " << int(done));
+        MemoryFiles files = start;
+        files.first_failure = call;
+        files.last_failure = fault == "once" ? call : INT32_MAX;
+        files.done = done;
+        const Steps durable = play_b(files);
+        files.first_failure = INT32_MAX;
+        if (fault == "power cut") files.cut_power();
+        EXPECT_TRUE(files.files[manifest_file].starts_with(start.files[manifest_file]));
+        writers(files);
+        play(files, "mender", {});
+        check(files, durable);
+        if (testing::Test::HasFailure()) FAIL() << files.files[manifest_file];
+      }
+    }
+  }
+}
+
+void check_restart(MemoryFiles& files, const Steps& durable) {
+  Writers found = writers(files);
+  for (const std::int64_t step : durable) EXPECT_EQ(found[step], "b");
+  // Run a's later steps leave all at once or not at all, and none is deleted.
+  const bool has_left = found[2] != "a";
+  EXPECT_TRUE(has_left || durable.empty());
+  for (std::int64_t step = 0; step < 5; ++step) {
+    const bool is_aside = has_left && step >= 2;
+    EXPECT_EQ(found[step] != "a", is_aside) << step;
+    const std::string place = place_of(files, content_of("a", step));
+    EXPECT_TRUE(is_aside ? place.starts_with("out/superseded-") : place == "out") << step << place;
+  }
+  for (const auto& [path, text] : files.files) EXPECT_NE(path.extension(), ".tmp");
+
+  EXPECT_EQ(play(files, "c", {3}, 1), Steps{3});
+  EXPECT_EQ(writers(files), (Writers{{0, "a"}, {1, "a"}, {3, "c"}}));
+}
+
+TEST(Series, ARestartOfOneStepSurvivesAFaultAtAnyCall) {
+  for_each_fault([](MemoryFiles& files) { return play(files, "b", {3}, 1); }, check_restart);
+}
+
+TEST(Series, ARestartThatGoesOnSurvivesAFaultAtAnyCall) {
+  for_each_fault([](MemoryFiles& files) { return play(files, "b", {2, 3, 7}); }, check_restart);
+}
+
+TEST(Series, KeepLastNeverLeavesTooFewStepsWhateverFails) {
+  for_each_fault(
+      [](MemoryFiles& files) {
+        return play(files, "b", {5, 6}, 4, 2);
+      },
+      [](MemoryFiles& files, const Steps& durable) {
+        const Writers found = writers(files);
+        EXPECT_GE(found.size(), 2);
+        for (const std::int64_t step : durable) EXPECT_TRUE(found.contains(step));
+        for (std::int64_t step = 0; step < 5; ++step) {
+          EXPECT_EQ(place_of(files, content_of("a", step)), found.contains(step) ? "out" : "");
+        }
+      });
+}
+
+TEST(Manifest, ADamagedLineIsCountedAndNamesNoFileOutsideTheSeries) {
+  const std::string head = R"({"format":1,"run":"x",)";
+  for (const std::string& line : {
+           std::string("[1]"),
+           head + R"("event":"step","step":"0"})",
+           head + R"("event":"step","step":0,"time":0,"state":"lost"})",
+           head + R"("event":"step","step":0,"time":0,"state":"durable","file":"../x","bytes":1,)"
+                  R"("crc32":"0"})",
+           head + R"("event":"remove","files":["../notes"]})",
+           head + R"("event":"remove","files":["sim-00000000.h5","../notes"]})",
+           head + R"("event":"supersede","folder":"..","files":["sim-00000000.h5"]})",
+           head + R"("event":"supersede","folder":"superseded-1","files":["sim-00000000.h5"],)"
+                  R"("from":"0"})",
+       }) {
+    MemoryFiles files;
+    play(files, "a", {0});
+    files.files[manifest_file] += line + "\n" + head + "\"event\":\"of a later version\"}\r\n\n";
+    const Manifest manifest = read_manifest(files, "out", "sim");
+    EXPECT_EQ(manifest.damaged_lines, std::vector<std::size_t>{2}) << line;
+    EXPECT_NE(manifest.durable(0), nullptr) << line;
+    EXPECT_FALSE(manifest.unfinished) << line;
+  }
+}
+
+TEST(Manifest, ANewerFormatIsRefusedAndLeftAsItIs) {
+  MemoryFiles files;
+  const std::string text = files.files[manifest_file] = "{\"format\":2}\n";
+  EXPECT_THROW(Series(files, output_keeping(0), "a"), Error);
+  EXPECT_EQ(files.files[manifest_file], text);
+}
+
+TEST(Manifest, OnlyAnOutputsOwnFilesHaveAStep) {
+  EXPECT_EQ(step_of_file("sim", "sim-00000012.h5.partial"), 12);
+  EXPECT_EQ(step_of_file("sim", "sim-5000000000.h5"), 5'000'000'000);
+  for (const char* name :
+       {"sim", "sim-12.h5", "sim--0000001.h5", "sim-00000001-00000002.h5", "sun-00000012.h5",
+        "sim-00000012.h5.bak", "sim-99999999999999999999.h5"}) {
+    EXPECT_EQ(step_of_file("sim", name), std::nullopt) << name;
+  }
+}
+
+}  // namespace
+}  // namespace offramp::output
