@@ -21,7 +21,7 @@ def test_every_part_reports_its_targets_and_leaves_no_files(sandbox):
     report = json.loads(bench(sandbox, "--json", "--workload=small", "--workload=fusion").stdout)
 
     values = {target["name"]: target["value"] for target in report["targets"]}
-    assert len(values) == 4 + 5 + 2 + 2
+    assert len(values) == 4 + 5 + 2 + 2 + 6
     assert all(math.isfinite(value) and value >= 0 for value in values.values())
     assert {target["met"] for target in report["targets"]} == {None}
     median_ms = {(r["workload"], r["contender"]): r["median_ms"] for r in report["figures"]["wait"]}
@@ -30,6 +30,11 @@ def test_every_part_reports_its_targets_and_leaves_no_files(sandbox):
     )
     assert values["daemon: MiB beyond the arena"] > 1
     assert values["drain: the daemon's core-seconds a GB"] > 0
+    codecs = {(r["data"], r["setting"]): r for r in report["figures"]["codecs"]}
+    assert values["LAMMPS: deflate's ratio / gzip's"] == pytest.approx(
+        codecs["LAMMPS", "deflate 1"]["ratio"] / codecs["LAMMPS", "HDF5 shuffle + gzip 4"]["ratio"]
+    )
+    assert [row["data"] for row in codecs.values() if row["relative_error"]] == ["heat", "LAMMPS"]
     assert not list(sandbox.dir.iterdir())
 
 

@@ -4,4 +4,4 @@ if(NOT HDF5_FOUND)
 endif()
 
 add_executable(bench_codecs main.cpp hdf5.cpp)
-target_link_libraries(bench_codecs PRIVATE offramp_codecs hdf5::hdf5)
+target_link_libraries(bench_codecs PRIVATE offramp_codecs hdf5::hdf5 nlohmann_json::nlohmann_json)

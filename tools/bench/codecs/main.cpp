@@ -1,5 +1,5 @@
 // Measures each codec beside HDF5's own shuffle and gzip, on the arrays of the given files. Every
-// chunk is read back and compared. docs/compression.md has the figures.
+// chunk is read back and compared. docs/performance.md has the figures.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <ctime>
 #include <iterator>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string_view>
 
@@ -23,7 +24,8 @@ constexpr int rounds = 5;
 constexpr unsigned last_built_in_filter = 255;
 
 constexpr const char* usage =
-    "usage: bench_codecs [--keep-bits N] [--absolute-error BOUND] [--by-variable] FILE.h5...\n"
+    "usage: bench_codecs [--keep-bits N] [--absolute-error BOUND] [--by-variable | --json] "
+    "FILE.h5...\n"
     "Each lossy option may be repeated, and adds rows.\n";
 
 struct Setting {
@@ -150,6 +152,19 @@ void print_table(const std::string& title, const std::vector<Setting>& settings,
   }
 }
 
+void print_json(const std::vector<Setting>& settings, const std::vector<Result>& results) {
+  nlohmann::json rows;
+  for (std::size_t i = 0; i < settings.size(); ++i) {
+    const Result& result = results[i];
+    rows.push_back({{"setting", settings[i].name},
+                    {"ratio", result.ratio()},
+                    {"MB/s", result.raw_bytes / result.time_s / 1e6},
+                    {"absolute_error", result.absolute_error},
+                    {"relative_error", result.relative_error}});
+  }
+  fmt::print("{}\n", rows.dump());
+}
+
 double parse_number(const std::string& option, const char* text) {
   char* end = nullptr;
   const double number = text != nullptr ? std::strtod(text, &end) : 0;
@@ -166,6 +181,7 @@ struct Options {
                                 {"zstd 9", Codec::zstd, 9},       {"zfp", Codec::zfp}};
   std::vector<std::string> paths;
   bool by_variable = false;
+  bool json = false;
 };
 
 Options parse_options(char** words) {
@@ -174,6 +190,8 @@ Options parse_options(char** words) {
     const std::string word = *words;
     if (word == "--by-variable") {
       options.by_variable = true;
+    } else if (word == "--json") {
+      options.json = true;
     } else if (word == "--keep-bits") {
       const auto bits = static_cast<int>(std::min(parse_number(word, *++words), 52.0));
       const auto name = fmt::format(", keep_bits {}", bits);
@@ -218,6 +236,9 @@ void run(Options options) {
   }
   if (by_variable.empty()) {
     throw std::runtime_error("the files hold no array of numbers of 1 KiB or more");
+  }
+  if (options.json) {
+    return print_json(settings, total);
   }
   if (options.by_variable) {
     for (const auto& [variable, results] : by_variable) {

@@ -9,12 +9,12 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from . import BenchError, drain, footprint, wait
+from . import BenchError, codecs, drain, footprint, wait
 from .machine import Machine, two_cores
 from .report import Findings, table, targets_table
 from .workloads import WORKLOADS
 
-PARTS = ["wait", "drain", "footprint"]
+PARTS = ["wait", "drain", "footprint", "codecs"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,6 +49,8 @@ def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findin
         return wait.measure(machine, chosen, rounds or 3, adios2=bool(options.adios2))
     if part == "drain":
         return drain.measure(machine, known["fusion"], rounds or 5, options.fio_engine)
+    if part == "codecs":
+        return codecs.measure(machine, options.quick)
     return footprint.measure(machine, chosen, idle_s=0.05 if options.quick else 2)
 
 
