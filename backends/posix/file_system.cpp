@@ -73,15 +73,16 @@ class PosixFileSystem final : public output::FileSystem {
     sync_and_close(std::move(file), path);
   }
 
-  void replace(const Path& path, std::string_view text, bool sync) override {
+  void replace_with(const Path& path, const std::function<void(const Write&)>& compose,
+                    bool sync) override {
     const Path temporary = path.parent_path() / ("." + path.filename().string() + ".tmp");
     try {
       os::Fd file = create(temporary);
-      write_all(file, text, temporary);
+      compose([&](std::string_view text) { write_all(file, text, temporary); });
       check(!sync || fdatasync(file.get()) == 0, "sync", temporary);
       check(close(file.release()) == 0, "close", temporary);
       check(std::rename(temporary.c_str(), path.c_str()) == 0, "replace", path);
-    } catch (const Error&) {
+    } catch (...) {
       unlink(temporary.c_str());
       throw;
     }

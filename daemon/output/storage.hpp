@@ -56,8 +56,14 @@ class FileSystem {
 
   // Creates the file if need be, and syncs it.
   virtual void append(const Path& path, std::string_view text) = 0;
-  // Puts a small file in another's place in one step.
-  virtual void replace(const Path& path, std::string_view text, bool sync) = 0;
+  // Puts a file in another's place in one step. compose gives its text, piece by piece.
+  using Write = std::function<void(std::string_view)>;
+  virtual void replace_with(const Path& path, const std::function<void(const Write&)>& compose,
+                            bool sync) = 0;
+  void replace(const Path& path, std::string_view text, bool sync) {
+    replace_with(
+        path, [&](const Write& write) { write(text); }, sync);
+  }
   // Fails if `to` exists.
   virtual void rename(const Path& from, const Path& to) = 0;
   // Does nothing if it does not exist.
