@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 namespace offramp::output {
@@ -21,6 +22,38 @@ void add_notes(core::Attributes& attributes, const core::Notes& notes) {
     attributes["offramp_centering"] =
         text_attribute(notes.centering == Centering::cells ? "cells" : "nodes");
   }
+}
+
+const char* name_of(MeshKind kind) {
+  constexpr std::array names{"",       "uniform", "rectilinear", "curvilinear", "unstructured",
+                             "points", "curve"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+const char* name_of(Cell cell) {
+  constexpr std::array names{"mixed",       "vertex", "",           "line",  "",
+                             "triangle",    "",       "polygon",    "",      "quad",
+                             "tetrahedron", "",       "hexahedron", "wedge", "pyramid"};
+  return names.at(static_cast<std::size_t>(cell));
+}
+
+// Under the config's keys, and in its words.
+core::Attributes describe_mesh(const core::Mesh& mesh) {
+  core::Attributes attributes{{"kind", text_attribute(name_of(mesh.kind))}};
+  if (mesh.kind == MeshKind::uniform) {
+    attributes["origin"] = real_attribute(mesh.origin);
+    attributes["spacing"] = real_attribute(mesh.spacing);
+    return attributes;
+  }
+  attributes["coordinates"] = text_attribute(fmt::format("{}", fmt::join(mesh.coordinates, ",")));
+  if (mesh.kind != MeshKind::unstructured) return attributes;
+  attributes["connectivity"] = text_attribute(mesh.connectivity);
+  attributes["cell"] = text_attribute(name_of(mesh.cell));
+  if (!mesh.cell_types.empty()) attributes["cell_types"] = text_attribute(mesh.cell_types);
+  if (!mesh.cell_sizes.empty()) attributes["cell_sizes"] = text_attribute(mesh.cell_sizes);
+  attributes["local_nodes"] = integer_attribute(mesh.local_nodes ? 1 : 0);
+  attributes["base"] = integer_attribute(mesh.base);
+  return attributes;
 }
 
 DatasetLayout small_dataset(std::string path, const std::vector<std::int64_t>& values) {
@@ -159,6 +192,10 @@ class Annotator {
 
 }  // namespace
 
+std::string mesh_group(const std::string& mesh) {
+  return "_offramp/meshes/" + mesh;
+}
+
 void annotate(FileLayout& layout, const core::Step& step, const core::Contents& contents,
               const std::string& run_name, const std::string& lacks,
               std::vector<std::string>& warnings) {
@@ -174,6 +211,9 @@ void annotate(FileLayout& layout, const core::Step& step, const core::Contents& 
   for (const core::Dataset& dataset : contents.datasets) annotator.add_variable(dataset);
   annotator.add_all_notes();
   annotator.add_all_dimensions();
+  for (const auto& [name, mesh] : contents.description.meshes) {
+    layout.groups[mesh_group(name)] = describe_mesh(mesh);
+  }
 
   layout.datasets.push_back({.path = "time",
                              .type = Type::float64,

@@ -1,5 +1,5 @@
 // Adds to a file's layout all that is not the variables' values: attributes, the time, the counts
-// of joined variables, and dimension scales. docs/format.md says what it must come to.
+// of joined variables, meshes, and dimension scales. docs/format.md says what it must come to.
 #pragma once
 
 #include <string>
@@ -9,6 +9,9 @@
 #include "daemon/output/file_format.hpp"
 
 namespace offramp::output {
+
+// The path of the group that describes a mesh.
+std::string mesh_group(const std::string& mesh);
 
 // lacks is empty unless the step is partial. What cannot be honoured is added to warnings.
 void annotate(FileLayout& layout, const core::Step& step, const core::Contents& contents,
