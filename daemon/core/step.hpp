@@ -65,6 +65,7 @@ struct Outcome {
   std::string reason;  // unless durable
   std::uint64_t file_bytes = 0;
   std::uint32_t crc32 = 0;
+  std::string xdmf;  // from its writer to its series: the element that shows it, if any
 };
 
 // "rank 3", or "ranks 1, 2, 5 and 20 more".

@@ -26,11 +26,20 @@ std::set<std::string> names_in(FileSystem& files, const Path& directory) {
   return {names.begin(), names.end()};
 }
 
+// The first and the last durable step; the wrong way round if there is none.
+std::pair<std::int64_t, std::int64_t> durable_range(const Manifest& manifest) {
+  std::pair<std::int64_t, std::int64_t> range{INT64_MAX, -1};
+  for (const auto& [step, entry] : manifest.entries) {
+    if (entry.outcome.state == StepState::durable) range = {std::min(range.first, step), step};
+  }
+  return range;
+}
+
 }  // namespace
 
 Series::Series(FileSystem& files, const config::Output& output, std::string run)
     : files_(files), output_(output), run_(std::move(run)) {
-  const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
+  Manifest manifest = read_manifest(files_, output_.directory, output_.name);
   if (!manifest.damaged_lines.empty()) {
     warnings_.push_back(fmt::format("line {} of {} is damaged, and is passed over",
                                     manifest.damaged_lines.front(),
@@ -40,10 +49,10 @@ Series::Series(FileSystem& files, const config::Output& output, std::string run)
   append("");
   if (!manifest.exists) files_.sync_directory(output_.directory);
   // A record that lacked only its newline counts from now on.
-  const std::optional<Departure> unfinished =
-      manifest.is_cut_short ? read_manifest(files_, output_.directory, output_.name).unfinished
-                            : manifest.unfinished;
-  if (unfinished) carry_out(*unfinished);
+  if (manifest.is_cut_short) manifest = read_manifest(files_, output_.directory, output_.name);
+  const auto [first, last] = durable_range(manifest);
+  xdmf_.keep_only(first, last);
+  if (manifest.unfinished) carry_out(*manifest.unfinished);
 
   for (const std::string& name : files_.list(output_.directory)) {
     if (name.starts_with('.') && name.ends_with(temporary_suffix) &&
@@ -71,6 +80,7 @@ void Series::publish(std::vector<core::Outcome>& outcomes,
                                 temporary_path(outcome.step).string()));
     }
   }
+  xdmf_.add(outcomes);  // first, so that no crash leaves a durable step unlisted
   record(outcomes);
   try {
     for (const core::Outcome& outcome : outcomes) {
@@ -125,6 +135,7 @@ void Series::set_aside(std::vector<std::string> names, std::optional<std::int64_
     departure.folder = fmt::format("superseded-{}", n);
   }
   append(departure_record(run_, departure));
+  if (from) xdmf_.keep_only(0, *from - 1);
   carry_out(departure);
 }
 
@@ -191,11 +202,13 @@ void Series::remove_oldest() {
     departure.files.push_back(step_file_name(output_.name, *step, StepState::durable));
   }
   append(departure_record(run_, departure));
+  xdmf_.keep_only(kept_[surplus], INT64_MAX);
   carry_out(departure);
   kept_.erase(kept_.begin(), kept_.begin() + surplus);
 }
 
 void Series::close() {
+  xdmf_.close();
   if (!unrecorded_.empty()) append("");
 }
 

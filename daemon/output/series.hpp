@@ -4,6 +4,7 @@
 //
 // Files are touched only after the record that says so is synced, and a step is recorded only
 // after its file is. So whenever a crash comes, the manifest promises nothing that is not there.
+// The XDMF file lists a step after its file has its name, and unlists it before the file goes.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +16,7 @@
 
 #include "daemon/config/config.hpp"
 #include "daemon/output/manifest.hpp"
+#include "daemon/output/xdmf_file.hpp"
 
 namespace offramp::output {
 
@@ -52,6 +54,7 @@ class Series {
   bool may_be_torn_ = false;
   std::string unrecorded_;
   std::vector<std::string> warnings_;
+  XdmfFile xdmf_{files_, output_.directory, output_.name, warnings_};
 };
 
 }  // namespace offramp::output

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "daemon/output/annotate.hpp"
+#include "daemon/output/xdmf.hpp"
 
 namespace offramp::output {
 namespace {
@@ -147,6 +148,9 @@ void StepWriter::write_file(const WriteJob& job, WriteResult& result) {
   outcome.reason = describe_lack(job.step, contents.faults);
   outcome.state = outcome.reason.empty() ? StepState::durable : StepState::partial;
   annotate(layout, job.step, contents, job.run_name, outcome.reason, result.warnings);
+  if (outcome.state == StepState::durable) {
+    outcome.xdmf = prepare_xdmf(job, contents, stream, layout, result.warnings);
+  }
   layout.data_end = stream.position();
   const Metadata metadata = backends_.format.describe(layout);
   stream.copy(metadata.tail);

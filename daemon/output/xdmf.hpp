@@ -1,0 +1,16 @@
+// A step's part in its output's XDMF file. docs/meshes.md says what it must come to.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/output/step_writer.hpp"
+
+namespace offramp::output {
+
+// Returns the element that shows a whole step, or nothing. The datasets that it needs beyond the
+// user's go to stream and layout. A faulty mesh is only a warning; storage's failures are thrown.
+std::string prepare_xdmf(const WriteJob& job, const core::Contents& contents, FileStream& stream,
+                         FileLayout& layout, std::vector<std::string>& warnings);
+
+}  // namespace offramp::output
