@@ -8,7 +8,6 @@ import signal
 import h5py
 import numpy as np
 import pytest
-import tomllib
 from support.daemons import stalled, started_daemon, stopped, wait_for_log
 from support.data import noise, states, stored
 from support.ranks import JOINED, PARTIAL, Job, fails
@@ -188,9 +187,8 @@ def test_check_prints_the_settings_in_force_as_a_config(sandbox):
     arguments = config, "--name", "heat", "--cores", "4"
     env = {"OFFRAMP_CORES": "3", "OFFRAMP_ARENA": "3MiB"}
     text = sandbox.offramp("check", *arguments, env=env).stdout
-    daemon, (output,) = (tomllib.loads(text)[key] for key in ("daemon", "output"))
-    assert [daemon[key] for key in ("cores", "arena", "io", "nodes")] == [4, "3MiB", "posix", 0]
-    assert (output["every"], output["directory"]) == (5, str(sandbox.dir / "heat-output"))
+    assert {"cores = 4", 'arena = "3MiB"', 'io = "posix"', "nodes = 0", "every = 5"} < {*rows(text)}
+    assert f'directory = "{sandbox.dir}/heat-output"' in rows(text)
     settings = as_json(sandbox, "check", *arguments, env=env)
     assert settings["daemon"]["arena"] == 3 * 2**20
     assert as_json(sandbox, "check", sandbox.config(text, "again.toml")) == settings

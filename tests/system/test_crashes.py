@@ -247,8 +247,9 @@ def test_a_disk_that_fills_within_a_manifest_record_leaves_a_readable_manifest(s
         with fails(STORAGE, "step 0"):
             job.close()
     assert_whole(sandbox, 1, 0, 1)
-    listing = sandbox.offramp("ls", "sim-output").stdout
-    assert "failed" in listing and "durable" in listing
+    result = sandbox.offramp("verify", "sim-output", check=False)
+    assert result.stdout.startswith("1 durable, 1 failed")
+    assert result.stderr == "offramp: sim-output/sim-00000000.h5 is not in a manifest\n"
 
 
 def test_a_scratch_file_that_cannot_grow_is_an_error_of_that_write_and_no_signal(sandbox):
