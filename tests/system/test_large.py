@@ -81,11 +81,12 @@ def test_a_hundred_thousand_small_steps_leave_memory_and_cost_flat(sandbox):
                 rank.write(var, values + step)
             if step % 20_000 == 19_999:
                 rank.flush(-1.0)
-                memory.append([private_bytes(daemon), private_bytes(rank.pid), arena_bytes(daemon)])
+                memory.append([private_bytes(daemon), private_bytes(rank.pid)])
+                assert arena_bytes(daemon) < 64 * 2**20  # 64 KiB for each step that may be queued
                 descriptors.append((descriptor_count(daemon), descriptor_count(rank.pid)))
                 ticks.append(int(stat(daemon)[11]))  # in user mode: the rest is the file system's
     print(memory, descriptors, ticks)
-    assert np.all(np.subtract(memory[-1], memory[0]) < 2 * 2**20)
+    assert np.all(np.subtract(memory[-1], memory[0]) < 2 * 2**20)  # 26 bytes a step
     assert descriptors[-1] == descriptors[0]
     # A cost that grew with the number of steps so far would be nine times as high at the end.
     assert ticks[-1] - ticks[-2] < 3 * ticks[1]
