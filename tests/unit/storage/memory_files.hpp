@@ -50,7 +50,10 @@ class MemoryFiles : public FileSystem {
     }
     call(path, [&] { files[path] += text; });
   }
-  void replace(const Path& path, std::string_view text, bool /*sync*/) override {
+  void replace_with(const Path& path, const std::function<void(const Write&)>& compose,
+                    bool /*sync*/) override {
+    std::string text;
+    compose([&](std::string_view piece) { text += piece; });
     call(path, [&] { files[path] = text; });
   }
   void rename(const Path& from, const Path& to) override {
