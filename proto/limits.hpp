@@ -9,6 +9,8 @@ namespace offramp::proto {
 // The client protocol: client.fbs and control_page.hpp. New fields and messages may be added
 // under one version; anything else needs a new one.
 inline constexpr std::uint32_t protocol_version = 1;
+// The peer protocol: peer.fbs and daemon/peers/link.hpp. The same holds.
+inline constexpr std::uint32_t peer_protocol_version = 1;
 inline constexpr int file_format_version = 1;
 inline constexpr int manifest_format_version = 1;
 
@@ -33,6 +35,12 @@ inline constexpr std::uint64_t min_arena_bytes = std::uint64_t{64} << 10;
 inline constexpr std::size_t max_message_bytes = std::size_t{96} << 10;
 inline constexpr std::int64_t max_read_bytes = std::int64_t{8} << 20;  // of one Read
 inline constexpr std::uint32_t max_segments = 4096;                    // of one rank
+
+inline constexpr std::size_t max_peer_message_bytes = std::size_t{1} << 30;
+inline constexpr std::size_t max_ticket_bytes = 1024;  // what lets a daemon into a run
+inline constexpr std::size_t card_bytes = 512;         // what tells the others how to reach it
+inline constexpr std::uint32_t max_members = 1 << 17;  // the daemons of one run
+inline constexpr std::uint32_t max_events = 1024;      // that a config declares
 
 // O_DIRECT wants addresses, offsets and lengths in multiples of this.
 inline constexpr std::uint64_t page_bytes = 4096;

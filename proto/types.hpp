@@ -67,6 +67,9 @@ enum class Cell : std::uint8_t {
   pyramid = 14,
 };
 
+// When an event fires, and where: docs/events.md.
+enum class Scope : std::uint8_t { rank, node, global, barrier };
+
 enum class Centering : std::uint8_t { nodes = 1, cells };
 
 // A variable's flags.

@@ -20,6 +20,7 @@ enum class Io : std::uint8_t { automatic, posix };
 enum class WhenFull : std::uint8_t { block, skip };
 enum class Layout : std::uint8_t { shared, per_node };
 enum class Codec : std::uint8_t { none, deflate, zstd, zfp, automatic };
+enum class Side : std::uint8_t { node, stager };
 enum class LogLevel : std::uint8_t { debug, info, warning, error };
 
 struct Daemon {
@@ -33,6 +34,14 @@ struct Daemon {
   std::filesystem::path scratch;  // absolute; by default the first output's directory
   LogLevel log_level = LogLevel::info;
   std::vector<std::string> overruled;  // for the log: what the file said in vain
+
+  int analysis_cores = 0;  // of `cores`: those for operators alone, while the rest write
+  std::string provider;    // libfabric's; empty: choose
+  std::string interface;   // a network interface, or a domain of the provider; empty: choose
+  double peer_timeout_s = 30;
+  std::filesystem::path rendezvous;  // absolute; where stagers wait. Empty: start them here
+  bool slots = true;
+  int daemons_per_slot = 1;
 };
 
 // For floating-point and complex variables. At most one of keep_bits and absolute_error is set.
@@ -59,6 +68,8 @@ struct Output {
   std::int64_t keep_last = 0;  // 0 keeps all
   int priority = 0;            // higher goes first; by default 1 if it blocks and 0 if it skips
   bool xdmf = true;
+  Side compress_on = Side::stager;  // where there are stagers
+  std::uint64_t stripe_bytes = 0;   // a multiple of a page; 0: ask the file system
 };
 
 // A variable that offramp_find finds. Each list is in the form of proto::evaluate, in the
@@ -82,6 +93,7 @@ struct Config {
   std::map<std::string, Lossy> lossy_by_variable;  // replaces the output's
   core::Description description;
   std::set<std::string> groups;  // the objects of description that are not variables
+  std::map<std::string, Scope> events;
   std::vector<Output> outputs;   // at least one
 };
 

@@ -1,0 +1,63 @@
+// Turns the messages from one member of a run to another into packets, and back.
+//
+// Every packet is encrypted and authenticated with the run's secret, and numbered. So only the
+// run's daemons can read a memory key or be heard, a packet that is sent again is dropped, and
+// messages come out whole and in order. One thread.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "daemon/core/region.hpp"
+#include "daemon/peers/transport.hpp"
+
+namespace offramp::peers {
+
+using Secret = std::array<std::uint8_t, 32>;
+using Message = std::vector<std::uint8_t>;
+
+Secret new_secret();
+
+// The start of every packet, which anyone can read and, until the packet is opened, forge. Its
+// first fields never change, so that any two versions can tell that they differ.
+struct Header {
+  std::uint32_t protocol = 0;
+  std::uint64_t run = 0;
+  core::MemberId from = 0;
+  core::MemberId to = 0;
+  std::uint64_t sequence = 0;
+};
+
+// Nothing if the packet is not one of offramp's. Of another protocol's, only that field is set.
+std::optional<Header> header_of(const Packet& packet);
+
+// Whether a holder of the secret made the packet, header and all.
+bool is_genuine(const Packet& packet, const Secret& secret);
+
+class Link {
+ public:
+  Link(const Secret& secret, std::uint64_t run, core::MemberId self, core::MemberId other);
+
+  // Throws Error if the message is above proto::max_peer_message_bytes.
+  std::vector<Packet> seal(std::span<const std::uint8_t> message);
+
+  // The messages that the packet completes. Nothing if it is not a genuine, new packet of this
+  // link, or is too far ahead of one that is missing.
+  std::optional<std::vector<Message>> open(const Packet& packet);
+
+ private:
+  Secret secret_;
+  std::uint64_t run_;
+  core::MemberId self_;
+  core::MemberId other_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
+  std::map<std::uint64_t, Message> early_;
+  Message unfinished_;
+};
+
+}  // namespace offramp::peers

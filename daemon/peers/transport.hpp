@@ -1,0 +1,101 @@
+// The interface to the network, which backends/fabric implements: small packets, and reads of
+// another daemon's memory. A transport makes progress by itself, and sleeps when there is none to
+// make. Any thread may call it, and no call waits for a peer. Failures are thrown as Error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "daemon/core/region.hpp"
+
+namespace offramp::peers {
+
+using PeerId = std::uint64_t;
+using Packet = std::vector<std::byte>;
+
+inline constexpr std::size_t max_packet_bytes = 8192;
+inline constexpr std::size_t max_address_bytes = 192;
+
+// What is empty is chosen by the transport.
+struct NetworkChoice {
+  std::string provider;
+  std::string interface;
+  bool is_one_host = false;  // then the choice is loopback
+
+  auto operator<=>(const NetworkChoice&) const = default;
+};
+
+// For as long as it lives, peers that know its region may read the memory. It may outlive its
+// transport.
+class Exposure {
+ public:
+  virtual ~Exposure() = default;
+  // Of the first byte. The others follow at rising addresses.
+  virtual core::Region region() const = 0;
+};
+
+// Memory that reads may fill, aligned to a page. It may outlive its transport.
+class Landing {
+ public:
+  virtual ~Landing() = default;
+  virtual std::span<std::byte> bytes() const = 0;
+};
+
+struct Read {
+  PeerId peer = 0;
+  core::Region from;
+  std::uint64_t to_offset = 0;  // in the landing
+  std::uint64_t size_bytes = 0;
+};
+
+// Some reads. One that is under way cannot be stopped: the transport keeps the landing alive until
+// it ends, and whoever drops a transfer that has not ended must not use those bytes of it again.
+class Transfer {
+ public:
+  enum class State : std::uint8_t { pending, done, failed };
+
+  virtual ~Transfer() = default;
+  // Not pending once every read has ended, one way or the other.
+  virtual State wait(double timeout_s) = 0;
+  // Unless it is done: the peer of a read that has failed or not yet ended, and a phrase for why.
+  virtual std::pair<PeerId, std::string> obstacle() const = 0;
+};
+
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  // For the log, such as "tcp;ofi_rxm on lo".
+  virtual std::string description() const = 0;
+  // What a peer's add_peer takes. Not text.
+  virtual std::string address() const = 0;
+
+  // Sends nothing. An address may be added more than once, and has a new id each time.
+  virtual PeerId add_peer(std::string_view address) = 0;
+  // Drops the packets and fails the reads that have not left. Those that have no longer count
+  // against any limit.
+  virtual void remove_peer(PeerId peer) = 0;
+
+  // Packets to a live peer arrive once each, perhaps out of order, and never queue behind reads or
+  // behind another peer's packets. False, and nothing is sent, if the peer's queue is full.
+  virtual bool send(PeerId peer, Packet packet) = 0;
+  // Whether all its packets are beyond recall, so that they arrive even if this process ends.
+  virtual bool has_sent(PeerId peer) const = 0;
+  // Readable when there are packets. They may come from anyone.
+  virtual int fd() const = 0;
+  virtual std::vector<Packet> receive() = 0;
+
+  // The key cannot be guessed, where the provider lets it be chosen.
+  virtual std::unique_ptr<Exposure> expose(std::span<const std::byte> bytes) = 0;
+  virtual std::shared_ptr<Landing> make_landing(std::size_t size_bytes) = 0;
+  // Only so many reads are in flight; the others wait their turn.
+  virtual std::unique_ptr<Transfer> read(std::shared_ptr<Landing> landing,
+                                         std::vector<Read> reads) = 0;
+};
+
+}  // namespace offramp::peers
