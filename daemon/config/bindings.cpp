@@ -17,6 +17,8 @@ using Kind = Value::Kind;
 constexpr std::size_t max_list_entries = 60'000;
 constexpr std::int64_t max_cpu = 65'535;
 constexpr double max_timeout_s = 365 * 24 * 3600;
+constexpr std::size_t max_network_name_bytes = 128;
+constexpr std::uint64_t max_stripe_bytes = std::uint64_t{4} << 30;
 
 Words shown_names(const Choices& choices) {
   Words words;
@@ -49,6 +51,38 @@ void for_each_item(const Field& field, Visit visit) {
     }
     visit(field, trim(proto::take_item(rest)));
   } while (!rest.empty());
+}
+
+std::uint64_t read_size(const Field& field) {
+  const std::string typed = spelling(field);
+  const auto bytes = parse_size(typed);
+  if (!bytes) {
+    const bool has_comma = typed.find(',') != std::string::npos;
+    field.fail_expected("a size such as \"512MiB\" or \"1.5G\"",
+                        has_comma ? "; a comma could mark decimals or thousands" : "");
+  }
+  return *bytes;
+}
+
+const char* unit_hint(const Field& size) {
+  return parse_real(spelling(size)) ? "; a number with no unit counts bytes" : "";
+}
+
+Value show_size(std::uint64_t bytes) {
+  Value shown = Value::of(static_cast<std::int64_t>(bytes));
+  shown.text = format_exact_size(bytes);
+  return shown;
+}
+
+std::string read_network_name(const Field& field) {
+  std::string name(trim(field.text()));
+  if (name.size() > max_network_name_bytes) {
+    field.fail(fmt::format("the name is longer than {} bytes", max_network_name_bytes));
+  }
+  if (std::any_of(name.begin(), name.end(), [](char c) { return c <= ' ' || c > '~'; })) {
+    field.fail_expected("one name, in ASCII and with no blanks");
+  }
+  return name;
 }
 
 std::string read_cpus(const Field& field) {
@@ -220,37 +254,44 @@ Value show_attributes(const core::Attributes& attributes) {
 
 Binding arena() {
   const auto read = [](const Field& field) {
-    const std::string typed = spelling(field);
-    const auto bytes = parse_size(typed);
-    if (!bytes) {
-      const bool has_comma = typed.find(',') != std::string::npos;
-      field.fail_expected("a size such as \"512MiB\" or \"1.5G\"",
-                          has_comma ? "; a comma could mark decimals or thousands" : "");
+    const std::uint64_t bytes = read_size(field);
+    if (bytes < proto::min_arena_bytes) {
+      field.fail_expected("at least " + format_size(proto::min_arena_bytes), unit_hint(field));
     }
-    if (*bytes < proto::min_arena_bytes) {
-      field.fail_expected("at least " + format_size(proto::min_arena_bytes),
-                          parse_real(typed) ? "; a number with no unit counts bytes" : "");
-    }
-    return *bytes;
+    return bytes;
   };
-  return bind_member("size", &Daemon::arena_bytes, read, [](std::uint64_t bytes) {
-    Value shown = Value::of(static_cast<std::int64_t>(bytes));
-    shown.text = format_exact_size(bytes);
-    return shown;
-  });
+  return bind_member("size", &Daemon::arena_bytes, read, show_size);
 }
 
-Binding close_timeout() {
+Binding stripe() {
   const auto read = [](const Field& field) {
+    const std::uint64_t bytes = read_size(field);
+    if (bytes % proto::page_bytes != 0 || bytes > max_stripe_bytes) {
+      field.fail_expected(fmt::format("a multiple of {}, up to {}", format_size(proto::page_bytes),
+                                      format_size(max_stripe_bytes)),
+                          unit_hint(field));
+    }
+    return bytes;
+  };
+  return bind_member("size", &Output::stripe_bytes, read,
+                     [](std::uint64_t bytes) { return bytes == 0 ? Value{} : show_size(bytes); });
+}
+
+Binding duration(double Daemon::*member, double least_s) {
+  const auto read = [=](const Field& field) {
     const auto seconds = parse_duration(spelling(field));
     if (!seconds) field.fail_expected("seconds, or a duration such as \"30s\" or \"5min\"");
-    if (*seconds <= 0 || *seconds > max_timeout_s) {
-      field.fail_expected("a duration above 0 and of at most a year");
+    if (*seconds <= 0 || *seconds < least_s || *seconds > max_timeout_s) {
+      field.fail_expected(least_s > 0 ? fmt::format("a duration from {} s to a year", least_s)
+                                      : "a duration above 0 and of at most a year");
     }
     return *seconds;
   };
-  return bind_member("duration", &Daemon::close_timeout_s, read,
-                     [](double seconds) { return Value::of(seconds); });
+  return bind_member("duration", member, read, [](double seconds) { return Value::of(seconds); });
+}
+
+Binding network_name(std::string Daemon::*member) {
+  return bind_member("text", member, read_network_name, show_text);
 }
 
 Binding cpus() {

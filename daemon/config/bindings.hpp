@@ -42,7 +42,10 @@ void read_attributes(const Field& field, bool on_root, core::Attributes& attribu
 Value show_attributes(const core::Attributes& attributes);
 
 Binding arena();
-Binding close_timeout();
+Binding stripe();
+// Above 0, and at least least_s.
+Binding duration(double Daemon::*member, double least_s = 0);
+Binding network_name(std::string Daemon::*member);
 Binding cpus();
 Binding patterns();
 Binding keep_bits();
@@ -55,6 +58,7 @@ Binding attributes();
 
 template <class Part, class SomeEntry>
 auto& part_of(SomeEntry& entry) {
+  if constexpr (std::is_same_v<Part, Entry>) return entry;
   if constexpr (std::is_same_v<Part, Daemon>) return entry.daemon;
   if constexpr (std::is_same_v<Part, Output>) return entry.output;
   if constexpr (std::is_same_v<Part, Lossy>) return entry.lossy;

@@ -71,6 +71,10 @@ Value show_config(const Config& config) {
   for (const auto& [name, mesh] : config.description.meshes) {
     meshes.add(show(Section::mesh, {.mesh = mesh}), name);
   }
+  Value events{.kind = Kind::table};
+  for (const auto& [name, scope] : config.events) {
+    events.add(show(Section::event, {.scope = scope}), name);
+  }
   Value outputs{.kind = Kind::list};
   for (const Output& output : config.outputs) {
     outputs.add(show(Section::output, {.output = output, .lossy = output.lossy}));
@@ -83,6 +87,7 @@ Value show_config(const Config& config) {
   root.add(std::move(groups), "groups");
   root.add(std::move(meshes), "meshes");
   root.add(show_variables(config), "variables");
+  root.add(std::move(events), "events");
   root.add(std::move(outputs), "output");
   return root;
 }

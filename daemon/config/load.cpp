@@ -18,22 +18,12 @@ namespace {
 
 using Kind = Value::Kind;
 
-// All that is understood but that this version cannot do. field is the last thing read into entry.
-void refuse_what_is_lacking(const Field& field, const Entry& entry) {
-  if (entry.daemon.nodes > 0) {
-    field.fail("this version writes from one node and has no dedicated nodes; leave it at 0");
-  }
-  if (entry.output.layout == Layout::per_node) {
-    field.fail("this version writes from one node and has no per-node layout; use \"shared\"");
-  }
-}
-
 [[noreturn]] void refuse_section(const Field& section) {
   const std::string& key = section.key();
   if (key == "analysis") section.fail("this version has no analyses; take [[analysis]] away");
   if (key == "stream") section.fail("this version has no live streams; take [stream] away");
   const Words known{"daemon", "parameters", "variables", "attributes",
-                    "groups", "meshes",     "output"};
+                    "groups", "meshes",     "events",    "output"};
   const bool has_header = section.is(Kind::table) || section.is(Kind::list);
   std::string hint = section.is(Kind::table) ? "" : home_of(key);
   if (hint.empty()) hint = suggestion(key, known);
@@ -43,7 +33,6 @@ void refuse_what_is_lacking(const Field& field, const Entry& entry) {
 
 void read_setting(Section section, const Field& field, Entry& entry) {
   setting_for(section, field).binding.read(field, entry);
-  refuse_what_is_lacking(field, entry);
 }
 
 Entry read_entry(Section section, const Field& table) {
@@ -89,8 +78,8 @@ std::map<std::string, Override> overrides_in(const Sources& sources) {
   return overrides;
 }
 
-// table is the file's [daemon], if it has one.
-Daemon read_daemon(const Sources& sources, const Field* table) {
+// table is the file's [daemon], if it has one. Unless is_complete, a file may yet set more keys.
+Daemon read_daemon(const Sources& sources, const Field* table, bool is_complete = true) {
   const std::map<std::string, Override> overrides = overrides_in(sources);
   Entry entry;
   Entry overridden;
@@ -113,7 +102,17 @@ Daemon read_daemon(const Sources& sources, const Field* table) {
   };
   note("cores", overridden.daemon.cores, entry.daemon.cores);
   note("arena", format_size(overridden.daemon.arena_bytes), format_size(entry.daemon.arena_bytes));
-  return entry.daemon;
+  const Daemon& daemon = entry.daemon;
+  if (daemon.analysis_cores > 0 && daemon.analysis_cores >= daemon.cores &&
+      (is_complete || overrides.contains("cores"))) {
+    const auto given = overrides.find("analysis_cores");
+    const Field field = given == overrides.end()
+                            ? table->at("analysis_cores")
+                            : Field(given->second.value, sources, given->second.place);
+    field.fail_expected(fmt::format("0, or fewer than cores = {}", daemon.cores),
+                        "; a core must be left to write");
+  }
+  return daemon;
 }
 
 class Loader {
@@ -174,6 +173,9 @@ class Loader {
         add_each(section, &Loader::add_group);
       } else if (key == "meshes") {
         add_each(section, &Loader::add_mesh);
+      } else if (key == "events") {
+        check_count(section, proto::max_events);
+        add_each(section, &Loader::add_event);
       } else if (key != "parameters") {
         parts.push_back({section, &Loader::add_unknown});
       }
@@ -249,6 +251,11 @@ class Loader {
     if (const char* fault = mesh.fault()) table.fail(fmt::format("the mesh {}", fault));
     config_.description.meshes[table.key()] = std::move(mesh);
     meshes_.push_back(table);
+  }
+
+  void add_event(const Field& table) {
+    table.check_name(table.key(), proto::label_fault(table.key()));
+    config_.events[table.key()] = read_entry(Section::event, table).scope;
   }
 
   void add_output(const Field& table) {
@@ -362,7 +369,7 @@ Config load(const Sources& sources) {
 
 Daemon load_daemon(const std::map<std::string, std::string>& flags,
                    const std::map<std::string, std::string>& environment) {
-  return read_daemon({.environment = environment, .flags = flags}, nullptr);
+  return read_daemon({.environment = environment, .flags = flags}, nullptr, false);
 }
 
 std::vector<Flag> daemon_flags() {

@@ -4,6 +4,7 @@
 
 #include "daemon/config/bindings.hpp"
 #include "daemon/config/variable.hpp"
+#include "proto/limits.hpp"
 #include "proto/names.hpp"
 
 namespace offramp::config {
@@ -51,7 +52,9 @@ std::vector<Setting> make_settings() {
     {daemon, "cores", integer(&Daemon::cores, 0, 1024), "",
      "Dedicated cores on each node. With 0, output is synchronous."},
     {daemon, "nodes", integer(&Daemon::nodes, 0, 65'536), "",
-     "Dedicated nodes. This version takes only 0."},
+     "Dedicated nodes, whose daemons (the stagers) pull the data and write it."},
+    {daemon, "analysis_cores", integer(&Daemon::analysis_cores, 0, 1023), "",
+     "How many of `cores` only analyse, while the rest write: 0, or fewer than `cores`."},
     {daemon, "arena", arena(), "",
      "Shared memory on each node: a hard limit, of at least 64 KiB."},
     {daemon, "cpus", cpus(), "cores that no rank is bound to",
@@ -60,7 +63,7 @@ std::vector<Setting> make_settings() {
      "`auto` writes through io_uring where the system allows it."},
     {daemon, "direct_io", boolean(&Daemon::direct_io), "",
      "Write past the page cache where the file system allows it."},
-    {daemon, "close_timeout", close_timeout(), "",
+    {daemon, "close_timeout", duration(&Daemon::close_timeout_s), "",
      "`offramp_close` gives up after this long with no progress."},
     {daemon, "scratch", path(&Daemon::scratch), "the first output's directory",
      "Where blocks wait when an unfinished step does not fit in the arena."},
@@ -69,6 +72,18 @@ std::vector<Setting> make_settings() {
                                  {"warning", LogLevel::warning}, {"warn", LogLevel::warning},
                                  {"error", LogLevel::error}}), "",
      "The least severe messages that the daemon logs."},
+    {daemon, "provider", network_name(&Daemon::provider), "RDMA if there is any, or `tcp`",
+     "The libfabric provider between daemons, such as `\"verbs\"`, `\"cxi\"` or `\"tcp\"`."},
+    {daemon, "interface", network_name(&Daemon::interface), "the first; loopback on one host",
+     "The network interface or the provider's domain, such as `\"ib0\"` or `\"mlx5_0\"`."},
+    {daemon, "peer_timeout", duration(&Daemon::peer_timeout_s, 0.2), "",
+     "A daemon that is silent for this long counts as lost. At least 0.2 s."},
+    {daemon, "rendezvous", path(&Daemon::rendezvous), "none: stagers start on rank 0's host",
+     "The directory, seen by every node, at which the stagers wait for the run."},
+    {daemon, "slots", boolean(&Daemon::slots), "",
+     "Where several daemons write, they take turns within the time between steps."},
+    {daemon, "daemons_per_slot", integer(&Daemon::daemons_per_slot, 1, proto::max_members), "",
+     "How many daemons write in one turn."},
 
     {output, "name", name(&Output::name, proto::file_stem_fault), "the run's name",
      "Begins the names of its files. Each output has its own."},
@@ -83,9 +98,14 @@ std::vector<Setting> make_settings() {
      "When the arena is full, the ranks wait, or the step is dropped and recorded as skipped."},
     {output, "layout",
      choice(&Output::layout, {{"shared", Layout::shared}, {"per-node", Layout::per_node}}), "",
-     "`shared` is one file for each step. This version takes only that."},
+     "One file for each step, or one for each step and writing daemon."},
+    {output, "stripe", stripe(), "the file system's",
+     "Daemons that share a file divide it at multiples of this: a multiple of 4 KiB."},
     {output, "compress", choice(&Output::compress, codecs()), "",
      "The codec. `auto` compresses as much as the time between steps allows."},
+    {output, "compress_on",
+     choice(&Output::compress_on, {{"stager", Side::stager}, {"node", Side::node}}), "",
+     "With dedicated nodes: whether they run the codec, or the ranks' nodes do."},
     {output, "level", integer(&Output::level, 0, 19), "",
      "The codec's effort: 0 to 3 for `deflate`, and 1 to 19 for `zstd`."},
     {output, "keep_bits", keep_bits(), "all",
@@ -173,6 +193,11 @@ std::vector<Setting> make_settings() {
 
     {Section::group, "attributes", attributes(), "none",
      "The group's attributes."},
+
+    {Section::event, "scope",
+     choice(&Entry::scope, {{"rank", Scope::rank}, {"node", Scope::node},
+                            {"global", Scope::global}, {"barrier", Scope::barrier}}), "",
+     "Which ranks must signal the event before it fires, and which daemons hear of it."},
   };
 }
 // clang-format on
@@ -180,8 +205,8 @@ std::vector<Setting> make_settings() {
 }  // namespace
 
 std::string_view header_of(Section section) {
-  constexpr std::array headers{"[daemon]", "[[output]]", "[variables.NAME]", "[meshes.NAME]",
-                               "[groups.NAME]"};
+  constexpr std::array headers{"[daemon]",      "[[output]]",    "[variables.NAME]",
+                               "[meshes.NAME]", "[groups.NAME]", "[events.NAME]"};
   return headers.at(static_cast<std::size_t>(section));
 }
 

@@ -13,7 +13,7 @@
 
 namespace offramp::config {
 
-enum class Section : std::uint8_t { daemon, output, variable, mesh, group };
+enum class Section : std::uint8_t { daemon, output, variable, mesh, group, event };
 
 // As a config has it: "[daemon]", "[variables.NAME]".
 std::string_view header_of(Section section);
@@ -27,6 +27,7 @@ struct Entry {
   Lossy lossy;
   core::Notes notes;  // but with dimensions in the variable's own order
   core::Mesh mesh;
+  Scope scope = Scope::rank;
 };
 
 // A kind of value, tied to its place in an Entry.

@@ -113,9 +113,10 @@ std::string_view nearest(std::string_view word, const Words& candidates) {
   for (const std::string_view candidate : candidates) {
     if (candidate.size() > max_excerpt_bytes) continue;
     const std::string known = lower(candidate);
-    std::size_t edits = edits_between(typed, known);
+    // "compression" is one edit from compress_on, but means compress.
+    std::size_t edits = typed == known + "ion" ? 0 : edits_between(typed, known);
     if (edits > allowed) {
-      // "dir" and "compression" are many edits from their keys, but leave no doubt.
+      // "dir" and "scratch_folder" are many edits from their keys, but leave no doubt.
       const bool overlaps = std::min(typed.size(), known.size()) >= 3 &&
                             (known.find(typed) != std::string::npos || typed.starts_with(known));
       edits = overlaps ? allowed + 1 : best_edits;

@@ -19,12 +19,14 @@ std::string manual_page() {
 // These compare the fields themselves, so that one which to_toml drops is noticed.
 auto fields(const Daemon& d) {
   return std::tie(d.cores, d.nodes, d.arena_bytes, d.cpus, d.io, d.direct_io, d.close_timeout_s,
-                  d.scratch, d.log_level);
+                  d.scratch, d.log_level, d.analysis_cores, d.provider, d.interface,
+                  d.peer_timeout_s, d.rendezvous, d.slots, d.daemons_per_slot);
 }
 
 auto fields(const Output& o) {
   return std::tie(o.name, o.directory, o.patterns, o.every, o.when_full, o.layout, o.compress,
-                  o.level, o.lossy, o.lossless, o.keep_last, o.priority, o.xdmf);
+                  o.level, o.lossy, o.lossless, o.keep_last, o.priority, o.xdmf, o.compress_on,
+                  o.stripe_bytes);
 }
 
 auto fields(const Declaration& d) {
@@ -60,6 +62,7 @@ void expect_to_load_again(const std::string& text) {
   EXPECT_TRUE(fields(first.daemon) == fields(second.daemon));
   EXPECT_TRUE(first.parameters == second.parameters);
   EXPECT_TRUE(first.lossy_by_variable == second.lossy_by_variable);
+  EXPECT_TRUE(first.events == second.events);
   EXPECT_TRUE(first.groups == second.groups);
   EXPECT_TRUE(are_same(first.declarations, second.declarations));
   EXPECT_TRUE(are_same(first.outputs, second.outputs));
@@ -71,7 +74,15 @@ TEST(Toml, LoadsAgainToTheSameSettings) {
   expect_to_load_again("");
   expect_to_load_again(R"x(
     [daemon]
-    cores = 0
+    cores = 3
+    nodes = 2
+    analysis_cores = 1
+    provider = "tcp;ofi_rxm"
+    interface = "ib0"
+    peer_timeout = "200ms"
+    rendezvous = "$$meet"
+    slots = false
+    daemons_per_slot = 4
     arena = "1GB"
     cpus = "1,3-4"
     io = "posix"
@@ -110,7 +121,13 @@ TEST(Toml, LoadsAgainToTheSameSettings) {
     cell_sizes = "sizes"
     local_nodes = true
     base = 1
+    [events]
+    plain = {}
+    "all here" = { scope = "barrier" }
     [[output]]
+    layout = "per-node"
+    stripe = "12KiB"
+    compress_on = "node"
     variables = "!z"
     compress = "auto"
     absolute_error = 1e-7
@@ -123,12 +140,16 @@ TEST(Json, HasTheSameKeysWithPlainNumbersAndPaths) {
   EXPECT_EQ(
       to_json(loaded("attributes = { a = [nan, 1], b = '\"' }\noutput.directory = '$$'\n"
                      "variables.u = { type = 'int', shape = ['joined', 3] }")),
-      R"({"daemon": {"cores": 1, "nodes": 0, "arena": 2147483648, "io": "auto", )"
-      R"("direct_io": true, "close_timeout": 300.0, "scratch": "/run/$", "log_level": "info"}, )"
+      R"({"daemon": {"cores": 1, "nodes": 0, "analysis_cores": 0, )"
+      R"("arena": 2147483648, "io": "auto", )"
+      R"("direct_io": true, "close_timeout": 300.0, "scratch": "/run/$", "log_level": "info", )"
+      R"("peer_timeout": 30.0, "slots": true, "daemons_per_slot": 1}, )"
       R"("parameters": {}, "attributes": {"a": ["nan", 1.0], "b": "\""}, "groups": {}, )"
       R"("meshes": {}, "variables": {"u": {"type": "int32", "shape": ["joined", 3]}}, )"
+      R"("events": {}, )"
       R"("output": [{"name": "sim", "directory": "/run/$", "variables": ["*"], "every": 1, )"
-      R"("when_full": "block", "layout": "shared", "compress": "none", "level": 1, )"
+      R"("when_full": "block", "layout": "shared", "compress": "none", )"
+      R"("compress_on": "stager", "level": 1, )"
       R"("narrow": false, "lossless": false, "keep_last": 0, "priority": 1, "xdmf": true}]})"
       "\n");
 }

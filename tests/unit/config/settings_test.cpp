@@ -86,7 +86,7 @@ TEST(Daemon, FlagsAreJudgedWithoutARun) {
   EXPECT_EQ(daemon.close_timeout_s, 7200);
   EXPECT_EQ(daemon.scratch, "~/x");
   EXPECT_THROW(load_daemon({{"arena", "lots"}}), Error);
-  EXPECT_THROW(load_daemon({{"nodes", "1"}}), Error);
+  EXPECT_EQ(load_daemon({{"nodes", "1"}}).nodes, 1);
 }
 
 TEST(Daemon, WrongValuesAreRefused) {
@@ -104,6 +104,55 @@ TEST(Daemon, WrongValuesAreRefused) {
                    {"close_timeout = 0", "above 0"},
                    {"close_timeout = nan", "expected seconds"},
                    {"close_timeout = '5:00'", "expected seconds"}});
+}
+
+TEST(Daemon, TheKeysForManyNodesComeFromFileEnvironmentAndFlags) {
+  Sources sources = sources_of("[daemon]\nnodes = 2\nprovider = 'verbs'\nrendezvous = 'meet'");
+  sources.environment.insert({{"OFFRAMP_INTERFACE", " ib0 "}, {"OFFRAMP_SLOTS", "off"}});
+  sources.flags = {{"peer-timeout", "200ms"}, {"daemons-per-slot", "4"}};
+  const Daemon daemon = load(sources).daemon;
+  EXPECT_EQ(daemon.nodes, 2);
+  EXPECT_EQ(daemon.provider, "verbs");
+  EXPECT_EQ(daemon.rendezvous, "/run/meet");
+  EXPECT_EQ(daemon.interface, "ib0");
+  EXPECT_FALSE(daemon.slots);
+  EXPECT_EQ(daemon.peer_timeout_s, 0.2);
+  EXPECT_EQ(daemon.daemons_per_slot, 4);
+  EXPECT_EQ(daemon_of("provider = '" + repeated("p", 128) + "'").provider.size(), 128U);
+  expect_mistakes("[daemon]\n",
+                  {{"provider = '" + repeated("p", 129) + "'", "longer than 128 bytes"},
+                   {"interface = 'ib0 ib1'", ":2: daemon.interface: expected one name"},
+                   {"peer_timeout = 0.19", "from 0.2 s to a year"},
+                   {"rendezvous = '$WORK'", "$WORK is not set"},
+                   {"daemons_per_slot = 0", "from 1 to"}});
+}
+
+TEST(Daemon, AnalysisCoresLeaveACoreToWrite) {
+  EXPECT_EQ(daemon_of("analysis_cores = 2\ncores = 3").analysis_cores, 2);
+  EXPECT_EQ(daemon_of("analysis_cores = 0\ncores = 0").cores, 0);
+  expect_mistakes("[daemon]\ncores = 2\n",
+                  {{"analysis_cores = 2",
+                    ":3: daemon.analysis_cores: expected 0, or fewer than cores = 2, not 2"}});
+  Sources sources = sources_of("");
+  sources.flags = {{"analysis-cores", "1"}};
+  EXPECT_TRUE(mistake_in(sources).starts_with("--analysis-cores: expected 0, or fewer"));
+  // Without a run, the file may yet give more cores, unless a flag overrides it.
+  EXPECT_EQ(load_daemon(sources.flags).analysis_cores, 1);
+  EXPECT_THROW(load_daemon({{"analysis-cores", "1"}, {"cores", "1"}}), Error);
+}
+
+TEST(Events, HaveALabelAndAScope) {
+  const std::map<std::string, Scope> expected{
+      {"a", Scope::rank}, {"b", Scope::node}, {"c", Scope::global}, {"d", Scope::barrier}};
+  EXPECT_EQ(
+      loaded("[events]\na = {}\nb.scope = 'node'\nc.scope = 'global'\nd.scope = 'barrier'").events,
+      expected);
+  EXPECT_EQ(loaded(numbered("[events.e{0}]\n", 1024)).events.size(), 1024U);
+  expect_mistakes("", {{"[events.e]\nscope = 'globl'", "did you mean 'global'?"},
+                       {"[events.'a/b']", "the name 'a/b'"},
+                       {"[event.e]", "did you mean 'events'?"},
+                       {"[[events]]", "tables with headers like [events.NAME]"},
+                       {numbered("[events.e{0}]\n", 1025), "the limit is 1024"}});
 }
 
 TEST(Sizes, GAndGiBAreBinaryAndGBIsDecimal) {
@@ -172,6 +221,9 @@ TEST(Outputs, EveryKeyReachesItsField) {
   EXPECT_EQ(output.keep_last, 3);
   EXPECT_EQ(output.priority, -2);
   EXPECT_FALSE(output.xdmf);
+  EXPECT_EQ(output_of("layout = 'per-node'").layout, Layout::per_node);
+  EXPECT_EQ(output_of("compress_on = 'node'").compress_on, Side::node);
+  EXPECT_EQ(output_of("stripe = '1M'").stripe_bytes, 1U << 20);
   EXPECT_TRUE(output_of("lossless = true").lossless);
   EXPECT_EQ(output_of("absolute_error = 1").lossy.absolute_error, 1.0);
   EXPECT_EQ(output_of("compress = 'auto'").compress, Codec::automatic);
@@ -208,6 +260,10 @@ TEST(Outputs, WrongValuesAreRefused) {
        {"compress = true", "expected none, deflate, zstd, zfp or auto, not true"},
        {"level = 6\ncompress = 'gzip'", ":2: output.level: expected 0 to 3 for deflate, not 6"},
        {"compress = 'zstd'\nlevel = 0", ":3: output.level: expected 1 to 19 for zstd"},
+       {"compress_on = 'rank'", "expected stager or node"},
+       {"stripe = '1MB'", "output.stripe: expected a multiple of 4 KiB, up to 4 GiB, not '1MB'"},
+       {"stripe = 4", "a number with no unit counts bytes"},
+       {"stripe = '8G'", "up to 4 GiB"},
        {"keep_bits = 53", "from 0 to 52"},
        {"absolute_error = 0", "above 0"},
        {"absolute_error = inf", "expected a number"},
@@ -225,7 +281,7 @@ TEST(Mistakes, NameFileLineKeyAndTheNearestKey) {
                        {"[output]\ncompression = 'zstd'", "did you mean 'compress'?"},
                        {"[output]\nkeep-last = 1", "did you mean 'keep_last'?"},
                        {"[daemon]\nCORES = 1", "did you mean 'cores'?"},
-                       {"[daemon]\nbanana = 1", "expected cores, nodes, arena"},
+                       {"[daemon]\nbanana = 1", "expected cores, nodes, analysis_cores"},
                        {"[output]\narena = '1G'", "unknown key; it belongs in [daemon]"},
                        {"every = 2", ":1: every: unknown key; it belongs in [[output]]"},
                        {"variables = ['u']", "it belongs in [[output]]"},
@@ -243,9 +299,7 @@ TEST(Mistakes, TheFirstInTheFileIsReported) {
 }
 
 TEST(Mistakes, WhatThisVersionLacksIsRefusedNotIgnored) {
-  expect_mistakes("", {{"[daemon]\nnodes = 2", ":2: daemon.nodes: this version writes from one"},
-                       {"[output]\nlayout = 'per-node'", "output.layout: this version writes from"},
-                       {"[[analysis]]\nkind = 'time-mean'", ":1: analysis: this version has no"},
+  expect_mistakes("", {{"[[analysis]]\nkind = 'time-mean'", ":1: analysis: this version has no"},
                        {"[stream]", ":1: stream: this version has no"}});
 }
 
