@@ -4,6 +4,7 @@ add_subdirectory(core)
 add_subdirectory(config)
 add_subdirectory(os)
 add_subdirectory(output)
+add_subdirectory(peers)
 add_subdirectory(server)
 
 add_executable(offrampd main.cpp)

@@ -1,0 +1,1 @@
+offramp_unit_test(link SOURCES link_test.cpp USES offramp_link)
