@@ -1,4 +1,5 @@
 add_subdirectory(codecs)
+add_subdirectory(fabric)
 add_subdirectory(hdf5)
 add_subdirectory(posix)
 add_subdirectory(uring)

@@ -1,0 +1,16 @@
+option(OFFRAMP_FABRIC "Reach other nodes through libfabric" ON)
+if(OFFRAMP_FABRIC)
+  pkg_check_modules(FABRIC ${OFFRAMP_OPTIONAL} libfabric>=1.11)
+endif()
+
+if(OFFRAMP_FABRIC AND FABRIC_FOUND)
+  # The library is not linked, but loaded when a run needs it: see library.hpp.
+  offramp_module(fabric
+    SOURCES choice.cpp endpoint.cpp fabric.cpp library.cpp packets.cpp progress.cpp reads.cpp
+    USES offramp_interfaces
+    PRIVATE fmt::fmt ${CMAKE_DL_LIBS})
+  target_include_directories(offramp_fabric SYSTEM PUBLIC ${FABRIC_INCLUDE_DIRS})
+  target_compile_definitions(offramp_fabric
+    PRIVATE OFFRAMP_FABRIC_LIBDIR="${FABRIC_LIBDIR}"
+    INTERFACE OFFRAMP_HAS_FABRIC)
+endif()

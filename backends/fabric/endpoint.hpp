@@ -1,0 +1,96 @@
+// One RDM endpoint with a domain, an address vector and a completion queue of its own, and the
+// memory that is registered with it. This is where providers' rules for memory are met. Any thread
+// may register memory; the owner keeps the other calls from overlapping with themselves.
+#pragma once
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/fabric/library.hpp"
+#include "daemon/core/region.hpp"
+
+namespace offramp::backends::fabric {
+
+class Endpoint;
+struct Registry;
+
+// May outlive its endpoint, which ends it. An empty one stands for memory that needs none.
+class Registration {
+ public:
+  Registration() = default;
+  Registration(Registration&&) = default;
+  Registration& operator=(Registration&&) = delete;
+  ~Registration();
+
+  void* descriptor() const { return descriptor_; }
+  core::Region region() const { return region_; }
+  bool belongs_to(const Endpoint& endpoint) const;
+
+ private:
+  friend class Endpoint;
+
+  std::shared_ptr<Registry> registry_;
+  fid_mr* mr_ = nullptr;
+  void* descriptor_ = nullptr;
+  core::Region region_;
+};
+
+struct Completion {
+  void* context = nullptr;
+  std::size_t size_bytes = 0;  // of a receive
+  int error = 0;
+};
+
+class Endpoint {
+ public:
+  // A peer's place in the address vector, for as long as a copy lives. Not beyond the Endpoint.
+  using Route = std::shared_ptr<const fi_addr_t>;
+
+  // Throws Error.
+  explicit Endpoint(const fi_info& offer);
+  ~Endpoint() { close(); }
+  // After this, the provider touches no buffer and no context.
+  void close();
+
+  const fi_info& info() const { return *info_; }
+  fid_ep* get() const { return endpoint_.get(); }
+  const std::string& address() const { return address_; }
+
+  // The address must be as long as this endpoint's own. Throws Error.
+  Route route_to(const std::string& address);
+
+  // access is FI_REMOTE_READ, or the local uses: FI_SEND, FI_RECV, FI_READ. Throws Error.
+  Registration enrol(std::span<const std::byte> bytes, std::uint64_t access);
+
+  // Makes progress, and appends some of what has ended.
+  void poll(std::vector<Completion>& completions);
+  // -1 if the provider has none.
+  int wait_fd() const { return wait_fd_; }
+  // Whether wait_fd will be readable when there is progress to make.
+  bool may_sleep();
+
+ private:
+  friend class Registration;
+
+  void open_queue();
+  bool needs(int mr_mode) const { return (info_->domain_attr->mr_mode & mr_mode) != 0; }
+
+  InfoList info_;
+  Owned<fid_fabric> fabric_;
+  Owned<fid_domain> domain_;
+  Owned<fid_av> addresses_;
+  Owned<fid_cq> queue_;
+  Owned<fid_ep> endpoint_;
+  int wait_fd_ = -1;
+  std::string address_;
+  std::map<std::string, std::weak_ptr<const fi_addr_t>> routes_;
+  std::shared_ptr<Registry> registry_;
+};
+
+}  // namespace offramp::backends::fabric

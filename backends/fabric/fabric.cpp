@@ -1,0 +1,105 @@
+#include "backends/fabric/fabric.hpp"
+
+#include <fmt/core.h>
+
+#include <atomic>
+
+#include "backends/fabric/choice.hpp"
+#include "backends/fabric/packets.hpp"
+#include "backends/fabric/reads.hpp"
+#include "daemon/os/error.hpp"
+
+namespace offramp::backends {
+namespace {
+
+using peers::PeerId;
+
+// An address is the provider's name and a zero byte, then the two endpoints' addresses.
+class Fabric final : public peers::Transport {
+ public:
+  explicit Fabric(const fi_info& offer)
+      : description_(fabric::describe(offer)),
+        prefix_(std::string(offer.fabric_attr->prov_name) + '\0'),
+        packets_(offer),
+        reads_(offer) {
+    if (address().size() > peers::max_address_bytes) {
+      throw Error(Status::comm,
+                  fmt::format("cannot use {}: its addresses take {} bytes, and the limit is {}",
+                              description_, address().size(), peers::max_address_bytes));
+    }
+  }
+
+  std::string description() const override { return description_; }
+  std::string address() const override { return prefix_ + packets_.address() + reads_.address(); }
+
+  PeerId add_peer(std::string_view other) override {
+    if (!other.starts_with(prefix_) || other.size() != address().size()) {
+      throw Error(Status::comm,
+                  fmt::format("cannot reach a peer through {}: its address is of another provider "
+                              "or kind of interface; set provider and interface",
+                              description_));
+    }
+    other.remove_prefix(prefix_.size());
+    const std::size_t split = packets_.address().size();
+    const PeerId id = ++last_id_;
+    try {
+      packets_.add_peer(id, std::string(other.substr(0, split)));
+      reads_.add_peer(id, std::string(other.substr(split)));
+    } catch (...) {
+      remove_peer(id);
+      throw;
+    }
+    return id;
+  }
+
+  void remove_peer(PeerId peer) override {
+    packets_.remove_peer(peer);
+    reads_.remove_peer(peer);
+  }
+
+  bool send(PeerId peer, peers::Packet packet) override {
+    return packets_.send(peer, std::move(packet));
+  }
+  bool has_sent(PeerId peer) const override { return packets_.has_sent(peer); }
+  int fd() const override { return packets_.fd(); }
+  std::vector<peers::Packet> receive() override { return packets_.receive(); }
+
+  std::unique_ptr<peers::Exposure> expose(std::span<const std::byte> bytes) override {
+    return reads_.expose(bytes);
+  }
+  std::shared_ptr<peers::Landing> make_landing(std::size_t size_bytes) override {
+    return reads_.make_landing(size_bytes);
+  }
+  std::unique_ptr<peers::Transfer> read(std::shared_ptr<peers::Landing> landing,
+                                        std::vector<peers::Read> reads) override {
+    return reads_.read(landing, reads);
+  }
+
+ private:
+  const std::string description_;
+  const std::string prefix_;
+  std::atomic<PeerId> last_id_ = 0;
+  fabric::Packets packets_;
+  fabric::Reads reads_;
+};
+
+}  // namespace
+
+std::unique_ptr<peers::Transport> make_fabric(const peers::NetworkChoice& choice) {
+  const fabric::Interfaces interfaces = fabric::find_interfaces();
+  // Asking one provider spares the others a search for their hardware.
+  const bool is_loopback = choice.is_one_host && choice.interface.empty();
+  const std::string likely = choice.provider.empty() && is_loopback ? "tcp" : choice.provider;
+  fabric::InfoList offers = fabric::find_offers(likely);
+  const fi_info* offer = nullptr;
+  try {
+    offer = &fabric::choose(offers.get(), choice, interfaces);
+  } catch (const Error&) {
+    // This time, an error lists all that there is.
+    offers = fabric::find_offers("");
+    offer = &fabric::choose(offers.get(), choice, interfaces);
+  }
+  return std::make_unique<Fabric>(*offer);
+}
+
+}  // namespace offramp::backends

@@ -1,0 +1,25 @@
+// The network, through libfabric. docs/network.md is the manual.
+//
+// Packets and reads each have an endpoint and a thread of their own, so that neither a long read
+// nor a connection that a revoked key has broken can touch a packet.
+//
+// Beyond what transport.hpp says:
+// - A packet whose connection broke is sent again, and so may arrive twice. Link drops the second.
+// - Dropping an Exposure refuses new reads, but tcp goes on serving one that it has begun, from
+//   whatever is then at that address. So before memory that a peer may still be reading is reused
+//   or unmapped, remove every id of that peer: that breaks off its reads.
+// - RDMA hardware reads the pages that were there when they were exposed. Expose memory anew after
+//   freeing its pages.
+// - libfabric's descriptors stay open across exec. A child process must close them.
+#pragma once
+
+#include <memory>
+
+#include "daemon/peers/transport.hpp"
+
+namespace offramp::backends {
+
+// The first call loads libfabric, which takes some tenths of a second. Throws Error.
+std::unique_ptr<peers::Transport> make_fabric(const peers::NetworkChoice& choice);
+
+}  // namespace offramp::backends

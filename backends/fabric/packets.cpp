@@ -1,0 +1,188 @@
+#include "backends/fabric/packets.hpp"
+
+#include <fmt/core.h>
+#include <sys/eventfd.h>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::backends::fabric {
+namespace {
+
+using peers::max_packet_bytes;
+using peers::Packet;
+using peers::PeerId;
+
+constexpr std::size_t slots_per_slab = 64;
+constexpr std::size_t max_in_flight = 16;                         // to one peer
+constexpr std::size_t max_queued_bytes = std::size_t{512} << 20;  // for one peer
+constexpr std::size_t max_inbox_packets = 2048;
+constexpr double repost_pause_s = 0.01;
+
+std::size_t cost_of(const Packet& packet) {
+  return packet.size() + 2 * sizeof packet;
+}
+
+}  // namespace
+
+Packets::Packets(const fi_info& offer)
+    : endpoint_(offer),
+      free_(make_slots(false)),
+      unposted_(make_slots(true)),
+      progress_(endpoint_, [this](auto completions) { return take_turn(completions); }) {}
+
+Packets::~Packets() {
+  progress_.stop();
+  endpoint_.close();
+}
+
+std::vector<Packets::Slot*> Packets::make_slots(bool is_for_receiving) {
+  os::Mapping memory(slots_per_slab * max_packet_bytes);
+  Registration registration = endpoint_.enrol(memory.bytes(), is_for_receiving ? FI_RECV : FI_SEND);
+  const Slab& slab = slabs_.emplace_back(Slab{std::move(memory), std::move(registration)});
+  std::vector<Slot*> made;
+  for (std::size_t i = 0; i < slots_per_slab; ++i) {
+    auto slot = std::make_unique<Slot>(Slot{.bytes = &slab.memory.bytes()[i * max_packet_bytes],
+                                            .descriptor = slab.registration.descriptor(),
+                                            .is_for_receiving = is_for_receiving});
+    made.push_back(slot.get());
+    slots_[&made.back()->context] = std::move(slot);
+  }
+  return made;
+}
+
+void Packets::add_peer(PeerId id, const std::string& address) {
+  const std::lock_guard lock(mutex_);
+  const Endpoint::Route route = endpoint_.route_to(address);
+  routes_.insert(route);
+  peers_[id].route = *route;
+}
+
+void Packets::remove_peer(PeerId id) {
+  const std::lock_guard lock(mutex_);
+  peers_.erase(id);
+  busy_.erase(id);
+}
+
+bool Packets::send(PeerId id, Packet packet) {
+  if (packet.size() > max_packet_bytes) {
+    throw Error(Status::argument, fmt::format("cannot send a packet of {} bytes: the limit is {}",
+                                              packet.size(), max_packet_bytes));
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = peers_.find(id);
+    if (found == peers_.end()) return false;
+    Peer& peer = found->second;
+    if (peer.queued_bytes + cost_of(packet) > max_queued_bytes) return false;
+    peer.queued_bytes += cost_of(packet);
+    peer.queue.push_back(std::move(packet));
+    if (!busy_.insert(id).second) return true;  // a completion or a timer brings its turn
+  }
+  progress_.wake();
+  return true;
+}
+
+bool Packets::has_sent(PeerId id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = peers_.find(id);
+  return found == peers_.end() || (found->second.queue.empty() && found->second.in_flight == 0);
+}
+
+std::vector<Packet> Packets::receive() {
+  const std::lock_guard lock(mutex_);
+  eventfd_t count = 0;
+  eventfd_read(arrived_.get(), &count);
+  if (inbox_.size() >= max_inbox_packets) progress_.wake();
+  return std::exchange(inbox_, {});
+}
+
+Pause Packets::take_turn(std::span<const Completion> completions) {
+  const std::lock_guard lock(mutex_);
+  const double now_s = os::now_s();
+  const bool had_packets = !inbox_.empty();
+  for (const Completion& completion : completions) {
+    const auto found = slots_.find(completion.context);
+    if (found == slots_.end()) continue;  // a failure of the provider's own operations
+    Slot& slot = *found->second;
+    if (slot.is_for_receiving) {
+      end_receive(slot, completion);
+    } else {
+      end_send(slot, completion.error, now_s);
+    }
+  }
+  if (!had_packets && !inbox_.empty()) eventfd_write(arrived_.get(), 1);
+  // Merely posting no receives would not do: providers then buffer packets without limit.
+  if (inbox_.size() >= max_inbox_packets) return {.is_deaf = true};
+
+  post_receives();
+  Pause pause{unposted_.empty() ? never_s : now_s + repost_pause_s};
+  for (auto id = busy_.begin(); id != busy_.end();) {
+    Peer& peer = peers_.at(*id);
+    while (!peer.queue.empty() && peer.in_flight < max_in_flight) {
+      if (now_s < peer.backoff.until_s()) {
+        pause.until_s = std::min(pause.until_s, peer.backoff.until_s());
+        break;
+      }
+      if (!post_send(*id, peer)) peer.backoff.extend(now_s);
+    }
+    id = peer.queue.empty() ? busy_.erase(id) : std::next(id);
+  }
+  return pause;
+}
+
+void Packets::end_receive(Slot& slot, const Completion& completion) {
+  if (completion.error == 0 && completion.size_bytes <= max_packet_bytes) {
+    inbox_.emplace_back(slot.bytes, slot.bytes + completion.size_bytes);
+  }
+  unposted_.push_back(&slot);
+}
+
+void Packets::end_send(Slot& slot, int error, double now_s) {
+  free_.push_back(&slot);
+  const auto found = peers_.find(slot.peer);
+  if (found == peers_.end()) return;
+  Peer& peer = found->second;
+  --peer.in_flight;
+  if (error == 0) {
+    peer.backoff = {};
+    return;
+  }
+  // The peer may be alive, and one lost packet would hold up all its later messages.
+  peer.queued_bytes += cost_of(peer.queue.emplace_front(slot.bytes, slot.bytes + slot.size_bytes));
+  peer.backoff.extend(now_s);
+  busy_.insert(slot.peer);
+}
+
+void Packets::post_receives() {
+  for (; !unposted_.empty(); unposted_.pop_back()) {
+    Slot& slot = *unposted_.back();
+    if (fi_recv(endpoint_.get(), slot.bytes, max_packet_bytes, slot.descriptor, FI_ADDR_UNSPEC,
+                &slot.context) != 0) {
+      return;
+    }
+  }
+}
+
+bool Packets::post_send(PeerId id, Peer& peer) {
+  try {
+    if (free_.empty()) free_ = make_slots(false);
+  } catch (const Error&) {
+    return false;  // with no memory for more, the packet waits for a slot that exists
+  }
+  Slot& slot = *free_.back();
+  const Packet& packet = peer.queue.front();
+  std::copy(packet.begin(), packet.end(), slot.bytes);
+  slot.peer = id;
+  slot.size_bytes = packet.size();
+  const iovec bytes{slot.bytes, slot.size_bytes};
+  const fi_msg message{&bytes, &slot.descriptor, 1, peer.route, &slot.context};
+  if (fi_sendmsg(endpoint_.get(), &message, FI_COMPLETION | FI_TRANSMIT_COMPLETE) != 0)
+    return false;
+  free_.pop_back();
+  ++peer.in_flight;
+  peer.queued_bytes -= cost_of(packet);
+  peer.queue.pop_front();
+  return true;
+}
+
+}  // namespace offramp::backends::fabric

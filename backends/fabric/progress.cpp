@@ -1,0 +1,82 @@
+#include "backends/fabric/progress.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::backends::fabric {
+namespace {
+
+// Some providers have timers that no descriptor reports.
+constexpr double max_sleep_s = 0.5;
+// Where the provider forbids sleep but has nothing to show, the thread polls ever more slowly.
+constexpr int polls_before_napping = 16;
+constexpr double nap_step_s = 10e-6;
+constexpr int max_nap_steps = 200;
+
+}  // namespace
+
+os::Fd make_eventfd() {
+  os::Fd fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!fd) throw os_error("create an eventfd", errno, Status::comm);
+  return fd;
+}
+
+Progress::Progress(Endpoint& endpoint, Turn turn) : endpoint_(endpoint), turn_(std::move(turn)) {
+  try {
+    thread_ = std::thread([this] { run(); });
+  } catch (const std::system_error& error) {
+    throw os_error("start a thread for the network", error.code().value(), Status::comm);
+  }
+}
+
+void Progress::stop() {
+  is_stopping_ = true;
+  eventfd_write(wake_.get(), 1);
+  if (thread_.joinable()) thread_.join();
+}
+
+void Progress::wake() {
+  if (!is_woken_.exchange(true)) eventfd_write(wake_.get(), 1);
+}
+
+void Progress::run() {
+  pthread_setname_np(pthread_self(), "offramp-net");
+  std::vector<Completion> completions;
+  Pause pause;
+  int idle_polls = 0;
+  while (!is_stopping_) {
+    completions.clear();
+    if (!pause.is_deaf) endpoint_.poll(completions);
+    const bool is_busy = is_woken_.exchange(false) || !completions.empty();
+    pause = turn_(completions);
+    if (is_busy) idle_polls = 0;
+
+    const double timeout_s = std::clamp(pause.until_s - os::now_s(), 0.0, max_sleep_s);
+    if (pause.is_deaf) {
+      sleep(-1, max_sleep_s);
+    } else if (endpoint_.may_sleep()) {
+      idle_polls = 0;
+      sleep(endpoint_.wait_fd(), timeout_s);
+    } else {
+      idle_polls = std::min(idle_polls + 1, polls_before_napping + max_nap_steps);
+      const int steps = idle_polls - polls_before_napping;
+      if (steps > 0) sleep(-1, std::min(timeout_s, steps * nap_step_s));
+    }
+  }
+}
+
+void Progress::sleep(int fd, double timeout_s) {
+  std::array<pollfd, 2> watched{{{wake_.get(), POLLIN}, {fd, POLLIN}}};
+  const timespec timeout{0, static_cast<long>(timeout_s * 1e9)};
+  static_assert(max_sleep_s < 1);
+  ppoll(watched.data(), watched.size(), &timeout, nullptr);
+  eventfd_t count = 0;
+  if (watched[0].revents != 0) eventfd_read(wake_.get(), &count);
+}
+
+}  // namespace offramp::backends::fabric

@@ -1,0 +1,71 @@
+// The half of the transport that reads peers' memory and serves their reads. Its calls are those of
+// daemon/peers/transport.hpp, and any thread may make them.
+//
+// A transfer has a part for each peer. A part waits in its peer's queue and is cut into operations
+// of the provider's size as the limits allow. A bad key breaks the connection, and with it every
+// operation in flight either way. So those that fail are tried again one at a time, and only one
+// that fails by itself fails its transfer.
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+#include "backends/fabric/progress.hpp"
+#include "daemon/peers/transport.hpp"
+
+namespace offramp::backends::fabric {
+
+class Reads {
+ public:
+  explicit Reads(const fi_info& offer);
+  ~Reads();
+
+  const std::string& address() const { return endpoint_.address(); }
+  void add_peer(peers::PeerId id, const std::string& address);
+  void remove_peer(peers::PeerId id);
+
+  std::unique_ptr<peers::Exposure> expose(std::span<const std::byte> bytes);
+  std::shared_ptr<peers::Landing> make_landing(std::size_t size_bytes);
+  std::unique_ptr<peers::Transfer> read(const std::shared_ptr<peers::Landing>& landing,
+                                        const std::vector<peers::Read>& reads);
+
+ private:
+  struct Part;
+  struct Operation;
+
+  struct Load {
+    std::size_t count = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  struct Peer {
+    Endpoint::Route route;
+    std::deque<std::shared_ptr<Part>> parts;
+    std::deque<std::unique_ptr<Operation>> ready;  // cut, but refused or failed so far
+    Load load;
+    Backoff backoff;
+    bool is_retrying = false;    // what is in flight must stay alone
+    double give_up_s = never_s;  // on a connection that broke and has not come back
+  };
+
+  Pause take_turn(std::span<const Completion> completions);
+  void end(const Completion& completion, double now_s);
+  bool has_room(const Peer& peer) const;
+  bool post_one(Peer& peer, double now_s);
+  std::unique_ptr<Operation> cut(const std::shared_ptr<Part>& part) const;
+  static void fail_waiting(Peer& peer, const std::string& reason);
+
+  Endpoint endpoint_;
+
+  std::mutex mutex_;
+  std::map<peers::PeerId, Peer> peers_;
+  std::set<peers::PeerId> busy_;                                     // those with something waiting
+  std::unordered_map<void*, std::unique_ptr<Operation>> in_flight_;  // by context
+  Load load_;                                                        // of all that are in peers_
+
+  Progress progress_;
+};
+
+}  // namespace offramp::backends::fabric

@@ -1,0 +1,172 @@
+// Revoked keys, and peers that are stopped or dead. CMakeLists.txt also runs these under
+// strict.cpp.
+#include <gmock/gmock.h>
+
+#include <cstring>
+
+#include "tests/unit/fabric/support.hpp"
+
+namespace offramp::backends {
+namespace {
+
+using peers::Packet;
+using testing::HasSubstr;
+
+class Faults : public Pair {
+ protected:
+  // With both connections made.
+  peers::PeerId connect(Child& child) {
+    const peers::PeerId peer = near->add_peer(child.address());
+    near->send(peer, Packet(1));
+    EXPECT_TRUE(can_read(peer, child.region(), 1));
+    EXPECT_TRUE(comes_true([&] { return near->has_sent(peer); }));
+    return peer;
+  }
+
+  void expect_the_live_peer_to_be_served() {
+    EXPECT_TRUE(near->send(to_far, Packet(5)));
+    EXPECT_EQ(receive(*far, 1), std::vector<Packet>{Packet(5)});
+    EXPECT_TRUE(can_read(to_far, region, peer_bytes));
+  }
+};
+
+TEST_F(Faults, ARevokedKeyFailsItsOwnTransferAndNothingElse) {
+  for (int round = 0; round < 10; ++round) {
+    const core::Region revoked = far->expose(source)->region();
+    const auto landing = near->make_landing(peer_bytes);
+    const auto before = near->read(landing, {{to_far, region, 0, peer_bytes}});
+    const auto refused = start_read(to_far, revoked, mib);
+    for (int i = 0; i < 100; ++i) near->send(to_far, Packet(1000));
+    EXPECT_TRUE(can_read(to_far, region, mib));
+    ASSERT_EQ(refused->wait(patience_s), State::failed);
+    EXPECT_EQ(refused->obstacle().first, to_far);
+    EXPECT_THAT(refused->obstacle().second, HasSubstr("refused a read"));
+    ASSERT_EQ(before->wait(patience_s), State::done) << before->obstacle().second;
+    EXPECT_EQ(std::memcmp(landing->bytes().data(), source.data(), peer_bytes), 0);
+    EXPECT_EQ(receive(*far, 100).size(), 100U);
+    EXPECT_TRUE(can_read(to_far, region, mib));
+  }
+}
+
+TEST_F(Faults, AReadBeyondAnExposureFails) {
+  const auto part = far->expose(std::span(source).first(4096));
+  EXPECT_EQ(start_read(to_far, part->region(), 4097)->wait(patience_s), State::failed);
+  EXPECT_TRUE(can_read(to_far, part->region(), 4096));
+}
+
+TEST_F(Faults, AStoppedPeerIsNamedAndCatchesUpWhenItWakes) {
+  Child child;
+  const peers::PeerId peer = connect(child);
+  child.stop();
+  const auto landing = near->make_landing(peer_bytes);
+  const auto transfer =
+      near->read(landing, {{to_far, region, 0, 8}, {peer, child.region(), 0, peer_bytes}});
+  near->send(peer, Packet(1));
+  expect_the_live_peer_to_be_served();
+  EXPECT_LT(idle_load(), 0.25);
+  EXPECT_EQ(transfer->wait(0.01), State::pending);
+  EXPECT_EQ(transfer->obstacle().first, peer);
+  EXPECT_FALSE(near->has_sent(peer));
+  child.resume();
+  ASSERT_EQ(transfer->wait(patience_s), State::done);
+  EXPECT_EQ(std::memcmp(landing->bytes().data(), source.data(), peer_bytes), 0);
+  EXPECT_TRUE(comes_true([&] { return near->has_sent(peer); }));
+}
+
+TEST_F(Faults, StoppedPeersThatUseUpEveryLimitStarveNobody) {
+  Child child;
+  std::vector<peers::PeerId> ids(6);
+  for (peers::PeerId& id : ids) id = connect(child);
+  child.stop();
+  std::vector<std::unique_ptr<peers::Transfer>> transfers;
+  for (const peers::PeerId id : ids) {
+    for (int i = 0; i < 3; ++i) transfers.push_back(start_read(id, child.region(), peer_bytes));
+    for (int i = 0; i < 100; ++i) near->send(id, Packet(peers::max_packet_bytes));
+  }
+  expect_the_live_peer_to_be_served();
+
+  for (const peers::PeerId id : ids) near->remove_peer(id);
+  for (const auto& transfer : transfers) EXPECT_EQ(transfer->wait(patience_s), State::failed);
+  expect_the_live_peer_to_be_served();
+}
+
+TEST_F(Faults, APeerThatDiesFailsTheReadsUnderWay) {
+  Child child;
+  const peers::PeerId peer = connect(child);
+  child.stop();
+  const auto transfer = start_read(peer, child.region(), peer_bytes);
+  near->send(peer, Packet(1));
+  expect_the_live_peer_to_be_served();
+  child.kill();
+  EXPECT_EQ(transfer->wait(patience_s), State::failed);
+  EXPECT_EQ(transfer->obstacle().first, peer);
+  EXPECT_FALSE(near->has_sent(peer));
+  expect_the_live_peer_to_be_served();
+}
+
+TEST_F(Faults, WhatWaitsForADeadPeerIsBoundedAndCostsLittle) {
+  Child child;
+  const peers::PeerId peer = near->add_peer(child.address());
+  child.kill();
+  std::size_t queued_bytes = 0;
+  while (queued_bytes < 1024 * mib && near->send(peer, Packet(peers::max_packet_bytes))) {
+    queued_bytes += peers::max_packet_bytes;
+  }
+  EXPECT_GT(queued_bytes, 500 * mib);
+  EXPECT_LE(queued_bytes, 512 * mib);
+  const auto landing = near->make_landing(1);
+  std::vector<std::unique_ptr<peers::Transfer>> transfers(4100);
+  for (auto& transfer : transfers) transfer = near->read(landing, {{peer, child.region(), 0, 1}});
+  EXPECT_THAT(transfers.back()->obstacle().second, HasSubstr("4096 transfers already wait"));
+  transfers.resize(1);
+  expect_the_live_peer_to_be_served();
+  EXPECT_LT(idle_load(), 0.25);
+  EXPECT_EQ(transfers[0]->wait(0), State::pending);
+  near->remove_peer(peer);
+  EXPECT_EQ(transfers[0]->wait(0), State::failed);
+  EXPECT_EQ(landing.use_count(), 1);
+}
+
+TEST_F(Faults, RemovingAReaderBreaksOffWhatItWasReading) {
+  const peers::PeerId to_near = far->add_peer(near->address());
+  std::weak_ptr<peers::Landing> landing;
+  std::unique_ptr<peers::Transfer> transfer;
+  {
+    const os::Mapping memory(64 * mib);
+    const auto exposed = far->expose(memory.bytes());
+    const auto target = near->make_landing(64 * mib);
+    EXPECT_TRUE(can_read(to_far, region, 1));
+    transfer = near->read(target,
+                          std::vector<peers::Read>(1000, {to_far, exposed->region(), 0, 64 * mib}));
+    landing = target;
+    EXPECT_EQ(transfer->wait(0.02), State::pending);
+    far->remove_peer(to_near);
+  }
+  EXPECT_EQ(transfer->wait(patience_s), State::failed);
+  EXPECT_TRUE(landing.expired());
+  expect_the_live_peer_to_be_served();
+}
+
+TEST_F(Faults, ATransportEndsAtOnceAndWhatItMadeOutlivesIt) {
+  Child stopped;
+  Child dead;
+  const std::array ids{connect(stopped), connect(dead)};
+  stopped.stop();
+  dead.kill();
+  const auto own = near->expose(source);
+  const auto landing = near->make_landing(peer_bytes);
+  const auto transfer = near->read(
+      landing, {{ids[0], stopped.region(), 0, peer_bytes}, {ids[1], dead.region(), 0, 1}});
+  start_read(ids[0], stopped.region(), 1).reset();
+  for (const peers::PeerId id : ids) {
+    for (int i = 0; i < 100; ++i) near->send(id, Packet(peers::max_packet_bytes));
+  }
+  expect_the_live_peer_to_be_served();
+  near.reset();
+  EXPECT_EQ(transfer->wait(0), State::failed);
+  EXPECT_EQ(landing.use_count(), 1);
+  EXPECT_EQ(landing->bytes().back(), std::byte{0});
+}
+
+}  // namespace
+}  // namespace offramp::backends

@@ -1,0 +1,106 @@
+#include "tests/unit/fabric/support.hpp"
+
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <ctime>
+
+namespace offramp::backends {
+
+bool comes_true(const std::function<bool()>& condition) {
+  for (const double end_s = os::now_s() + patience_s; os::now_s() < end_s; usleep(1000)) {
+    if (condition()) return true;
+  }
+  return false;
+}
+
+std::vector<peers::Packet> receive(peers::Transport& transport, std::size_t count) {
+  std::vector<peers::Packet> packets;
+  pollfd watched{transport.fd(), POLLIN};
+  while (packets.size() < count && poll(&watched, 1, static_cast<int>(patience_s * 1000)) == 1) {
+    for (peers::Packet& packet : transport.receive()) packets.push_back(std::move(packet));
+  }
+  return packets;
+}
+
+double idle_load() {
+  const std::clock_t before = std::clock();
+  usleep(500'000);
+  return static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / 0.5;
+}
+
+std::string error_of(const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+std::unique_ptr<peers::Transfer> Pair::start_read(peers::PeerId peer, core::Region from,
+                                                  std::size_t size_bytes) {
+  return near->read(near->make_landing(size_bytes), {{peer, from, 0, size_bytes}});
+}
+
+testing::AssertionResult Pair::can_read(peers::PeerId peer, core::Region from,
+                                        std::size_t size_bytes) {
+  const auto landing = near->make_landing(size_bytes);
+  const auto transfer = near->read(landing, {{peer, from, 0, size_bytes}});
+  if (transfer->wait(patience_s) != State::done) {
+    return testing::AssertionFailure() << transfer->obstacle().second;
+  }
+  return testing::AssertionResult(std::memcmp(landing->bytes().data(), source.data(), size_bytes) ==
+                                  0);
+}
+
+Child::Child() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0) throw os_error("make sockets");
+  socket_ = os::Fd(ends[0]);
+  const os::Fd theirs(ends[1]);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  std::string program = PEER_PROGRAM;
+  const std::array<char*, 2> arguments{program.data(), nullptr};
+  const int code = posix_spawn(&pid_, PEER_PROGRAM, &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (code != 0) throw os_error("start a peer", code);
+}
+
+const Card& Child::card() {
+  if (card_.address_bytes == 0 && read(socket_.get(), &card_, sizeof card_) != sizeof card_) {
+    throw Error(Status::daemon, "the peer did not start");
+  }
+  return card_;
+}
+
+std::string Child::address() {
+  card();
+  return {card_.address.data(), card_.address_bytes};
+}
+
+void Child::stop() const {
+  ::kill(pid_, SIGSTOP);
+  waitpid(pid_, nullptr, WUNTRACED);
+}
+
+void Child::resume() const {
+  ::kill(pid_, SIGCONT);
+}
+
+void Child::kill() {
+  if (pid_ == 0) return;
+  ::kill(pid_, SIGKILL);
+  waitpid(std::exchange(pid_, 0), nullptr, 0);
+}
+
+}  // namespace offramp::backends

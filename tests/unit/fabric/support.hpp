@@ -1,0 +1,71 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <sys/types.h>
+
+#include <functional>
+
+#include "backends/fabric/fabric.hpp"
+#include "daemon/os/error.hpp"
+#include "daemon/os/handles.hpp"
+#include "tests/unit/fabric/pattern.hpp"
+
+namespace offramp::backends {
+
+using State = peers::Transfer::State;
+
+inline constexpr double patience_s = 30;
+inline constexpr std::size_t mib = std::size_t{1} << 20;
+
+bool comes_true(const std::function<bool()>& condition);
+
+// Until there are count of them, or patience ends.
+std::vector<peers::Packet> receive(peers::Transport& transport, std::size_t count);
+
+// The share of a core that this process takes while the caller sleeps for half a second.
+double idle_load();
+
+// The sentence of the Error that call throws.
+std::string error_of(const std::function<void()>& call);
+
+// Two transports in this process. `far` exposes `source`.
+class Pair : public testing::Test {
+ protected:
+  std::unique_ptr<peers::Transfer> start_read(peers::PeerId peer, core::Region from,
+                                              std::size_t size_bytes);
+  // Whether size_bytes of the pattern come whole.
+  testing::AssertionResult can_read(peers::PeerId peer, core::Region from, std::size_t size_bytes);
+
+  const std::vector<std::byte> source = pattern(peer_bytes);
+  std::unique_ptr<peers::Transport> near = make_fabric(loopback);
+  std::unique_ptr<peers::Transport> far = make_fabric(loopback);
+  const peers::PeerId to_far = near->add_peer(far->address());
+  std::unique_ptr<peers::Exposure> exposure = far->expose(source);
+  const core::Region region = exposure->region();
+};
+
+// peer.cpp, in a child process.
+class Child {
+ public:
+  Child();
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() { kill(); }
+
+  // These wait until it has started.
+  std::string address();
+  core::Region region() { return card().region; }
+
+  void stop() const;
+  void resume() const;
+  void kill();
+
+ private:
+  const Card& card();
+
+  pid_t pid_ = 0;
+  os::Fd socket_;
+  Card card_;
+};
+
+}  // namespace offramp::backends
