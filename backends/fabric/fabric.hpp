@@ -6,8 +6,9 @@
 // Beyond what transport.hpp says:
 // - A packet whose connection broke is sent again, and so may arrive twice. Link drops the second.
 // - Dropping an Exposure refuses new reads, but tcp goes on serving one that it has begun, from
-//   whatever is then at that address. So before memory that a peer may still be reading is reused
-//   or unmapped, remove every id of that peer: that breaks off its reads.
+//   whatever is then at that address. So where a peer may still be reading, drop the
+//   Exposure, then remove every id of that peer, which breaks off its reads, and only then reuse or
+//   unmap the memory.
 // - RDMA hardware reads the pages that were there when they were exposed. Expose memory anew after
 //   freeing its pages.
 // - libfabric's descriptors stay open across exec. A child process must close them.

@@ -1,9 +1,12 @@
 // Revoked keys, and peers that are stopped or dead. CMakeLists.txt also runs these under
 // strict.cpp.
 #include <gmock/gmock.h>
+#include <rdma/fi_rma.h>
 
 #include <cstring>
 
+#include "backends/fabric/choice.hpp"
+#include "backends/fabric/endpoint.hpp"
 #include "tests/unit/fabric/support.hpp"
 
 namespace offramp::backends {
@@ -127,24 +130,54 @@ TEST_F(Faults, WhatWaitsForADeadPeerIsBoundedAndCostsLittle) {
   EXPECT_EQ(landing.use_count(), 1);
 }
 
-TEST_F(Faults, RemovingAReaderBreaksOffWhatItWasReading) {
+TEST_F(Faults, BadKeysInOneDirectionDoNotStopTheOther) {
   const peers::PeerId to_near = far->add_peer(near->address());
-  std::weak_ptr<peers::Landing> landing;
-  std::unique_ptr<peers::Transfer> transfer;
-  {
-    const os::Mapping memory(64 * mib);
-    const auto exposed = far->expose(memory.bytes());
-    const auto target = near->make_landing(64 * mib);
-    EXPECT_TRUE(can_read(to_far, region, 1));
-    transfer = near->read(target,
-                          std::vector<peers::Read>(1000, {to_far, exposed->region(), 0, 64 * mib}));
-    landing = target;
-    EXPECT_EQ(transfer->wait(0.02), State::pending);
-    far->remove_peer(to_near);
+  const core::Region revoked = near->expose(source)->region();
+  for (int round = 0; round < 10; ++round) {
+    const auto refused = far->read(far->make_landing(1), {{to_near, revoked, 0, 1}});
+    const auto beside = start_read(to_far, region, peer_bytes);
+    EXPECT_EQ(refused->wait(patience_s), State::failed);
+    EXPECT_NE(beside->wait(patience_s), State::pending);
+    EXPECT_TRUE(can_read(to_far, region, mib));
   }
-  EXPECT_EQ(transfer->wait(patience_s), State::failed);
-  EXPECT_TRUE(landing.expired());
-  expect_the_live_peer_to_be_served();
+}
+
+// The reader is a bare endpoint, which is as good as stopped while nobody polls it. Its read is
+// larger than the sockets' buffers, and than strict.cpp allows.
+TEST(StoppedReader, NeverGetsWhatCameAfterItWasRemoved) {
+  constexpr std::size_t size_bytes = 64 * mib;
+  const os::Mapping memory(size_bytes);
+  const os::Mapping landing(size_bytes);
+  const auto owner = make_fabric(loopback);
+  auto exposure = owner->expose(memory.bytes());
+  const fabric::InfoList offers = fabric::find_offers("tcp");
+  fabric::Endpoint reader(fabric::choose(offers.get(), loopback, {}));
+  const std::string address = owner->address();
+  const std::size_t last = address.size() - reader.address().size();
+  const peers::PeerId id = owner->add_peer(address.substr(0, last) + reader.address());
+  const fabric::Endpoint::Route route = reader.route_to(address.substr(last));
+
+  std::vector<fabric::Completion> ended;
+  fi_context2 context{};
+  landing.bytes().front() = std::byte{1};
+  ASSERT_TRUE(comes_true([&] {
+    reader.poll(ended);
+    return fi_read(reader.get(), landing.bytes().data(), size_bytes, nullptr, *route,
+                   exposure->region().address, exposure->region().key, &context) == 0;
+  }));
+  ASSERT_TRUE(comes_true([&] {
+    reader.poll(ended);
+    return landing.bytes().front() == std::byte{0};
+  }));
+  exposure.reset();
+  owner->remove_peer(id);
+  memory.bytes().back() = std::byte{1};
+  ASSERT_TRUE(comes_true([&] {
+    reader.poll(ended);
+    return !ended.empty();
+  }));
+  EXPECT_NE(ended[0].error, 0);
+  EXPECT_EQ(landing.bytes().back(), std::byte{0});
 }
 
 TEST_F(Faults, ATransportEndsAtOnceAndWhatItMadeOutlivesIt) {

@@ -72,7 +72,7 @@ TEST_F(Transports, AReceiverThatLagsHoldsTheSenderBackAndLosesNothing) {
     ASSERT_TRUE(near->send(to_far, std::move(packet)));
   }
   EXPECT_TRUE(can_read(to_far, region, mib));
-  idle_load();
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
   EXPECT_FALSE(near->has_sent(to_far));
   std::set<std::uint32_t> numbers;
   for (const Packet& packet : receive(*far, count)) {
@@ -115,6 +115,33 @@ TEST_F(Transports, ManySmallReadsFromSeveralPeersLandInTheirPlaces) {
   ASSERT_EQ(near->read(landing, reads)->wait(patience_s), State::done);
   EXPECT_EQ(std::memcmp(landing->bytes().data(), expected.data(), expected.size()), 0);
   EXPECT_EQ(landing.use_count(), 1);
+}
+
+TEST_F(Transports, ACrowdThatAllConnectAtOnceLosesNothing) {
+  constexpr std::size_t count = 8;
+  constexpr std::size_t size_bytes = 50'000;
+  std::vector<std::unique_ptr<peers::Transport>> crowd(count);
+  std::vector<std::unique_ptr<peers::Exposure>> exposures;
+  for (auto& member : crowd) exposures.push_back((member = make_fabric(loopback))->expose(source));
+  std::vector<std::shared_ptr<peers::Landing>> landings;
+  std::vector<std::unique_ptr<peers::Transfer>> transfers;
+  for (const auto& member : crowd) {
+    std::vector<Read> reads;
+    for (std::size_t i = 0; i < count; ++i) {
+      const peers::PeerId peer = member->add_peer(crowd[i]->address());
+      const core::Region from = exposures[i]->region();
+      reads.push_back(
+          {peer, {from.address + i * size_bytes, from.key}, i * size_bytes, size_bytes});
+      member->send(peer, Packet(1));
+    }
+    landings.push_back(member->make_landing(count * size_bytes));
+    transfers.push_back(member->read(landings.back(), reads));
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    EXPECT_EQ(receive(*crowd[i], count).size(), count);
+    ASSERT_EQ(transfers[i]->wait(patience_s), State::done);
+    EXPECT_EQ(std::memcmp(landings[i]->bytes().data(), source.data(), count * size_bytes), 0);
+  }
 }
 
 TEST_F(Transports, ThreadsMayExposeAndReadAtOnce) {
