@@ -104,7 +104,7 @@ Endpoint::Route Endpoint::route_to(const std::string& address) {
   fi_addr_t place = FI_ADDR_NOTAVAIL;
   const int count = fi_av_insert(addresses_.get(), address.data(), 1, &place, 0, nullptr);
   check(count == 0 ? -FI_EADDRNOTAVAIL : count, "use a peer's address");
-  const Route route(new fi_addr_t(place), [this, address](fi_addr_t* unused) {
+  Route route(new fi_addr_t(place), [this, address](fi_addr_t* unused) {
     if (endpoint_) fi_av_remove(addresses_.get(), unused, 1, 0);
     routes_.erase(address);
     delete unused;

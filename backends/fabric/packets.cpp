@@ -19,7 +19,8 @@ constexpr std::size_t max_inbox_packets = 2048;
 constexpr double repost_pause_s = 0.01;
 
 std::size_t cost_of(const Packet& packet) {
-  return packet.size() + 2 * sizeof packet;
+  constexpr std::size_t bookkeeping_bytes = 48;
+  return packet.size() + bookkeeping_bytes;
 }
 
 }  // namespace

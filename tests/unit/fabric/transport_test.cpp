@@ -122,6 +122,7 @@ TEST_F(Transports, ACrowdThatAllConnectAtOnceLosesNothing) {
   constexpr std::size_t size_bytes = 50'000;
   std::vector<std::unique_ptr<peers::Transport>> crowd(count);
   std::vector<std::unique_ptr<peers::Exposure>> exposures;
+  exposures.reserve(count);
   for (auto& member : crowd) exposures.push_back((member = make_fabric(loopback))->expose(source));
   std::vector<std::shared_ptr<peers::Landing>> landings;
   std::vector<std::unique_ptr<peers::Transfer>> transfers;
