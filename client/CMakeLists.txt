@@ -3,7 +3,7 @@ offramp_module(copy SOURCES src/copy.cpp USES offramp_proto)
 
 add_library(offramp SHARED
   src/channel.cpp src/define.cpp src/describe.cpp src/error.cpp src/handover.cpp src/launch.cpp
-  src/loans.cpp src/open.cpp src/parameters.cpp src/restart.cpp src/space.cpp src/steps.cpp
+  src/loans.cpp src/meeting.cpp src/open.cpp src/parameters.cpp src/restart.cpp src/space.cpp src/steps.cpp
   src/variable.cpp)
 add_library(offramp::offramp ALIAS offramp)
 target_link_libraries(offramp PRIVATE offramp_copy offramp_wire Threads::Threads ${CMAKE_DL_LIBS})

@@ -10,7 +10,7 @@ add_subdirectory(server)
 add_executable(offrampd main.cpp)
 target_link_libraries(offrampd PRIVATE
   offramp_server offramp_codecs offramp_hdf5 offramp_posix $<TARGET_NAME_IF_EXISTS:offramp_uring>
-  CLI11::CLI11)
+  $<TARGET_NAME_IF_EXISTS:offramp_fabric> CLI11::CLI11)
 # Optimising the parser of the command line takes long and gains nothing.
 target_compile_options(offrampd PRIVATE -O0)
 install(TARGETS offrampd)

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "backends/codecs/codecs.hpp"
+#include "backends/fabric/fabric.hpp"
 #include "backends/hdf5/hdf5.hpp"
 #include "backends/posix/posix.hpp"
 #include "backends/uring/uring.hpp"
@@ -32,10 +33,19 @@ std::unique_ptr<output::WriteQueue> make_queue(config::Io io, std::string& refus
   return backends::make_pwrite_queue();
 }
 
+std::unique_ptr<peers::Transport> make_transport(
+    [[maybe_unused]] const peers::NetworkChoice& choice) {
+#ifdef OFFRAMP_HAS_FABRIC
+  return backends::make_fabric(choice);
+#else
+  throw Error(Status::config, "this build has no libfabric, so it cannot span several nodes");
+#endif
+}
+
 // The settings that hold for the daemon's whole life. The others are each run's own.
 std::map<std::string, std::string> lasting_environment() {
   const std::set<std::string> lasting{"OFFRAMP_CORES", "OFFRAMP_ARENA", "OFFRAMP_CPUS",
-                                      "OFFRAMP_LOG_LEVEL"};
+                                      "OFFRAMP_LOG_LEVEL", "OFFRAMP_ANALYSIS_CORES", "OFFRAMP_RENDEZVOUS"};
   auto variables = os::environment();
   std::erase_if(variables, [&](const auto& variable) {
     return !lasting.contains(variable.first) || variable.second.empty();
@@ -46,8 +56,12 @@ std::map<std::string, std::string> lasting_environment() {
 int serve(server::Options options, bool quiet) {
   // The environment of one that a rank has started is that rank's, and comes with its run.
   if (!options.on_demand) options.environment = lasting_environment();
-  const std::string cpus = config::load_daemon(options.flags, options.environment).cpus;
-  if (!cpus.empty()) os::Topology().check(cpus);
+  const config::Daemon settings = config::load_daemon(options.flags, options.environment);
+  if (!settings.cpus.empty()) os::Topology().check(settings.cpus);
+  if (options.is_stager && settings.rendezvous.empty()) {
+    throw Error(Status::config, "--stager needs --rendezvous: the folder in which runs look for it");
+  }
+  if (options.is_stager) options.rendezvous = std::filesystem::absolute(settings.rendezvous);
   os::prepare_process();
   if (options.on_demand) os::detach();
 
@@ -56,6 +70,7 @@ int serve(server::Options options, bool quiet) {
   if (!listener && options.on_demand) return 0;
   if (!listener) throw Error(Status::daemon, "a daemon already serves this user, node and job");
   options.node = address.node.data();
+  options.runtime_directory = std::filesystem::absolute(address.directory.data());
   // Whoever started an on-demand daemon waits for its standard error to close, which this does.
   options.log_path = server::start_log(
       address, options.on_demand
@@ -67,7 +82,7 @@ int serve(server::Options options, bool quiet) {
 
   const auto files = backends::make_file_system();
   const auto format = backends::make_hdf5(backends::make_codecs());
-  const output::Backends all{*files, *format, make_queue, backends::make_codecs};
+  const output::Backends all{*files, *format, make_queue, backends::make_codecs, make_transport};
   spdlog::info("version {} listens at {}/{}", OFFRAMP_VERSION, address.directory.data(),
                address.socket_name.data());
   const bool lost_nothing = server::Server(std::move(options), std::move(*listener), all).serve();
@@ -85,6 +100,8 @@ int run(int argc, char** argv) {
   bool quiet = false;
   app.add_flag("--on-demand", options.on_demand,
                "Go to the background, and leave when the runs have");
+  app.add_flag("--stager", options.is_stager,
+ "Be a dedicated node: write for the runs that come to the rendezvous");
   app.add_flag("--quiet", quiet, "Show only warnings and errors; the log file has the rest");
   for (const config::Flag& flag : config::daemon_flags()) {
     app.add_option_function<std::string>(

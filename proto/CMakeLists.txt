@@ -3,14 +3,19 @@ find_program(FLATC flatc REQUIRED)
 find_path(FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
-add_custom_command(
-  OUTPUT ${generated}/proto/client_generated.h
-  COMMAND ${FLATC} --cpp --scoped-enums -o ${generated}/proto ${CMAKE_CURRENT_SOURCE_DIR}/client.fbs
-  DEPENDS client.fbs)
+foreach(schema IN ITEMS client peer)
+  add_custom_command(
+    OUTPUT ${generated}/proto/${schema}_generated.h
+    COMMAND ${FLATC} --cpp --scoped-enums -o ${generated}/proto
+            ${CMAKE_CURRENT_SOURCE_DIR}/${schema}.fbs
+    DEPENDS ${schema}.fbs)
+endforeach()
 
 # Linked into the client, so built to need no C++ runtime.
 offramp_module(proto SOURCES expression.cpp names.cpp)
-offramp_module(wire SOURCES socket.cpp ${generated}/proto/client_generated.h USES offramp_proto)
+offramp_module(wire
+  SOURCES socket.cpp ${generated}/proto/client_generated.h ${generated}/proto/peer_generated.h
+  USES offramp_proto)
 target_include_directories(offramp_wire SYSTEM PUBLIC ${generated} ${FLATBUFFERS_INCLUDE_DIR})
 foreach(target offramp_proto offramp_wire)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON

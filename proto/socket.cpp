@@ -62,6 +62,19 @@ Address local_address() {
   return address;
 }
 
+std::uint64_t host_identity() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  std::array<char, 64> boot{};
+  if (const int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); file >= 0) {
+    if (read(file, boot.data(), boot.size() - 1) < 0) boot = {};
+    close(file);
+  }
+  struct stat network {};
+  stat("/proc/self/ns/net", &network);
+  return (hash_name(name.data()) * 31 + hash_name(boot.data())) * 31 + network.st_ino;
+}
+
 int open_runtime_directory(const char* directory) {
   if (mkdir(directory, 0700) != 0 && errno != EEXIST) return -errno;
   const int fd = open(directory, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);

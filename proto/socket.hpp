@@ -25,6 +25,9 @@ struct Address {
 // This process's, from its environment.
 Address local_address();
 
+// The same for all processes that share a loopback, whatever their OFFRAMP_NODE.
+std::uint64_t host_identity();
+
 // Creates the directory if need be, and opens it. Returns a descriptor, or -errno: -EPERM if it is
 // not this user's alone, since whoever can write there could stand in for the daemon.
 int open_runtime_directory(const char* directory);

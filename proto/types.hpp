@@ -70,6 +70,11 @@ enum class Cell : std::uint8_t {
 // When an event fires, and where: docs/events.md.
 enum class Scope : std::uint8_t { rank, node, global, barrier };
 
+constexpr const char* name_of(Scope scope) {
+  constexpr std::array names{"rank", "node", "global", "barrier"};
+  return names[static_cast<std::size_t>(scope)];
+}
+
 enum class Centering : std::uint8_t { nodes = 1, cells };
 
 // A variable's flags.

@@ -36,10 +36,10 @@ build "build/$preset"
 if $long; then
   # One at a time: each may want much of the machine's memory or disk.
   say "Long tests"
-  "$venv/bin/pytest" --build "build/$preset" --long "$@"
+  "$venv/bin/pytest" "--build=build/$preset" --long "$@"
 else
   say "Unit tests"
   ctest --preset "$preset" --parallel 2 --no-tests=error --progress
   say "System tests"
-  "$venv/bin/pytest" --build "build/$preset" -n 2 "$@"
+  "$venv/bin/pytest" "--build=build/$preset" -n 2 "$@"
 fi

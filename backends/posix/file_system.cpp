@@ -7,6 +7,7 @@
 
 #include "backends/posix/posix.hpp"
 #include "daemon/os/error.hpp"
+#include "proto/limits.hpp"
 
 namespace offramp::backends {
 namespace {
@@ -42,7 +43,7 @@ void sync_and_close(os::Fd file, const Path& path) {
 
 class PosixFileSystem final : public output::FileSystem {
  public:
-  os::Fd create(const Path& path) override { return open_for_writing(path, O_TRUNC | O_NOFOLLOW); }
+  os::Fd open_shared(const Path& path) override { return open_for_writing(path, O_NOFOLLOW); }
 
   bool set_direct(const os::Fd& file, bool direct) override {
     return fcntl(file.get(), F_SETFL, direct ? O_DIRECT : 0) == 0 ? direct : !direct;
@@ -51,6 +52,8 @@ class PosixFileSystem final : public output::FileSystem {
   void preallocate(const os::Fd& file, std::uint64_t offset, std::uint64_t size_bytes) override {
     fallocate(file.get(), 0, static_cast<off_t>(offset), static_cast<off_t>(size_bytes));
   }
+
+  void sync(os::Fd file, const Path& path) override { sync_and_close(std::move(file), path); }
 
   void finish(os::Fd file, std::uint64_t size_bytes, const Path& path) override {
     check(ftruncate(file.get(), static_cast<off_t>(size_bytes)) == 0, "set the size of", path);
@@ -77,7 +80,7 @@ class PosixFileSystem final : public output::FileSystem {
                     bool sync) override {
     const Path temporary = path.parent_path() / ("." + path.filename().string() + ".tmp");
     try {
-      os::Fd file = create(temporary);
+      os::Fd file = open_for_writing(temporary, O_TRUNC | O_NOFOLLOW);
       compose([&](std::string_view text) { write_all(file, text, temporary); });
       check(!sync || fdatasync(file.get()) == 0, "sync", temporary);
       check(close(file.release()) == 0, "close", temporary);
@@ -119,6 +122,14 @@ class PosixFileSystem final : public output::FileSystem {
     const os::Fd directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     // EINVAL: the file system has nothing to sync in a directory.
     check(directory && (fsync(directory.get()) == 0 || errno == EINVAL), "sync", path);
+  }
+
+  // Lustre, GPFS and BeeGFS give it as the size in which they prefer a file to be written.
+  std::uint64_t stripe_bytes(const Path& file) override {
+    struct stat status {};
+    check(stat(file.c_str(), &status) == 0, "look at", file);
+    const auto size_bytes = static_cast<std::uint64_t>(status.st_blksize);
+    return size_bytes > 0 && size_bytes % proto::page_bytes == 0 ? size_bytes : proto::page_bytes;
   }
 
   std::vector<std::string> list(const Path& directory) override {

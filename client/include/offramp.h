@@ -279,6 +279,12 @@ typedef enum offramp_state {
 /* What became of a step of this run. Here and below, output may be NULL if there is only one. */
 int offramp_step_state(offramp_run* run, const char* output, int64_t step, offramp_state* state);
 
+/* ---- Events ---- */
+
+/* Fires a named event, at once or when other ranks have signalled it too: the config gives its
+ * scope, which is this rank alone by default. It waits for nobody. */
+int offramp_signal(offramp_run* run, const char* event);
+
 /* ---- Restart. None of these is collective. ---- */
 
 /* The last durable step in the output's directory, or -1 if it has none. time may be NULL. */

@@ -1,7 +1,7 @@
 // Opening and closing a run.
 //
-// Rank 0 reads the config, reaches the daemon and opens the run there; then every rank joins it.
-// Whatever goes wrong on one rank, all go through the same collectives and return the same error.
+// Rank 0 reads the config, reaches its daemon and opens the run there. If the run has several
+// daemons, they are introduced. Then every rank joins the run on its own node.
 #include <fcntl.h>
 
 #include <cerrno>
@@ -9,36 +9,12 @@
 
 #include "client/src/handover.hpp"
 #include "client/src/launch.hpp"
+#include "client/src/meeting.hpp"
 
 using namespace offramp;
 using namespace offramp::client;
 
 namespace {
-
-// What rank 0 tells the others.
-struct Invitation {
-  std::uint64_t run = 0;
-  proto::Address address{};
-};
-
-// Gives every rank the result, and the sentence, of the lowest rank that failed.
-int agree(const offramp_comm& comm, int result) {
-  if (comm.size == 1) return result;
-  std::int64_t culprit = result < 0 ? comm.rank : comm.size;
-  struct {
-    int status;
-    Sentence sentence;
-  } verdict{result, {}};
-  std::snprintf(verdict.sentence.data(), verdict.sentence.size(), "%s", offramp_error());
-  if (comm.minimum(comm.context, &culprit, 1) != 0 ||
-      (culprit < comm.size &&
-       comm.broadcast(comm.context, &verdict, sizeof verdict, static_cast<int>(culprit)) != 0)) {
-    return fail(OFFRAMP_ERR_COMM, "offramp_open: a collective on the communicator failed");
-  }
-  if (culprit == comm.size) return OFFRAMP_OK;
-  if (culprit == 0) return fail(verdict.status, "%s", verdict.sentence.data());
-  return fail(verdict.status, "rank %d: %s", static_cast<int>(culprit), verdict.sentence.data());
-}
 
 int read_config(const char* path, char* text, std::size_t& size) {
   const Descriptor file(open(path, O_RDONLY | O_CLOEXEC));
@@ -70,7 +46,7 @@ bool is_needed(std::string_view entry, std::string_view config) {
   return false;
 }
 
-int start_run(Run& run, const char* name, const char* config_path, Invitation& invitation) {
+int start_run(Run& run, const char* name, const char* config_path, Spread spread, Invitation& invitation) {
   if (name == nullptr) return fail_null("offramp_open", "name");
   OFFRAMP_TRY(check_name("run name", name, proto::file_stem_fault(name)));
   const Mapped<char> text = map<char>(-1, proto::max_config_bytes + 1);
@@ -107,9 +83,13 @@ int start_run(Run& run, const char* name, const char* config_path, Invitation& i
   OFFRAMP_TRY(channel.ask(wire::CreateOpen(builder, channel.text(name), run.size,
                                            channel.text(config_path != nullptr ? config_path : ""),
                                            channel.text(directory.data()),
-                                           builder.CreateVector(environment.data(), count))));
+                                           builder.CreateVector(environment.data(), count), spread.spans_nodes, spread.spans_hosts)));
   const auto* opened = channel.answer().body_as_Opened();
-  if (opened == nullptr) return channel.unexpected();
+  if (opened == nullptr || opened->ticket()->size() > invitation.ticket.size()) {
+    return channel.unexpected();
+  }
+  invitation.ticket_bytes = opened->ticket()->size();
+  std::memcpy(invitation.ticket.data(), opened->ticket()->data(), invitation.ticket_bytes);
   invitation.run = opened->run();
   return OFFRAMP_OK;
 }
@@ -146,18 +126,19 @@ bool learn(Run& run, const wire::Declared& given) {
   return true;
 }
 
+int reach_own_daemon(Run& run, Spread spread, const Invitation& invitation) {
+  if (run.rank == 0) return OFFRAMP_OK;
+  if (!spread.spans_nodes) return reach_daemon(run.channel, invitation.address, false);
+  const proto::Address own = proto::local_address();
+  const int result = reach_daemon(run.channel, own, true);
+  if (result == OFFRAMP_OK) return result;
+  Sentence cause{};
+  std::snprintf(cause.data(), cause.size(), "%s", offramp_error());
+  return fail(result, "on node %s: %s", own.node.data(), cause.data());
+}
+
 int join(Run& run, const Invitation& invitation) {
   Channel& channel = run.channel;
-  if (run.rank != 0) {
-    const proto::Address own = proto::local_address();
-    if (own.node != invitation.address.node) {
-      return fail(OFFRAMP_ERR_CONFIG,
-                  "it is on node %s and rank 0 on %s, but this version of offramp writes from one "
-                  "node only",
-                  own.node.data(), invitation.address.node.data());
-    }
-    OFFRAMP_TRY(reach_daemon(channel, invitation.address, false));
-  }
   OFFRAMP_TRY(channel.ask(wire::CreateJoin(channel.compose(), invitation.run, run.rank)));
   while (channel.answer().body_type() != wire::Body::Joined) {
     const wire::Message& message = channel.answer();
@@ -229,6 +210,8 @@ int offramp_open_comm(offramp_run** run, const char* name, const char* config_pa
   }
 
   Owned<Run> opening = make_run(*comm);
+  Spread spread;
+  OFFRAMP_TRY(survey(*comm, spread));
   Invitation invitation;
   int result = OFFRAMP_OK;
   if (run == nullptr) {
@@ -236,12 +219,12 @@ int offramp_open_comm(offramp_run** run, const char* name, const char* config_pa
   } else if (opening == nullptr) {
     result = fail_memory();
   } else if (comm->rank == 0) {
-    result = start_run(*opening, name, config_path, invitation);
+    result = start_run(*opening, name, config_path, spread, invitation);
   }
   OFFRAMP_TRY(agree(*comm, result));
-  if (comm->size > 1 && comm->broadcast(comm->context, &invitation, sizeof invitation, 0) != 0) {
-    return fail(OFFRAMP_ERR_COMM, "offramp_open: a collective on the communicator failed");
-  }
+  OFFRAMP_TRY(spread_invitation(*comm, invitation));
+  OFFRAMP_TRY(agree(*comm, reach_own_daemon(*opening, spread, invitation)));
+  if (invitation.ticket_bytes > 0) OFFRAMP_TRY(introduce_daemons(*comm, *opening, invitation));
   OFFRAMP_TRY(agree(*comm, join(*opening, invitation)));
   *run = opening.release();
   return OFFRAMP_OK;

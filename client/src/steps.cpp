@@ -135,6 +135,16 @@ int offramp_end_step(offramp_run* run) {
   return run->skipped.load(std::memory_order_relaxed) != 0 ? OFFRAMP_SKIPPED : OFFRAMP_OK;
 }
 
+int offramp_signal(offramp_run* run, const char* event) {
+  OFFRAMP_TRY(enter(run, __func__));
+  if (event == nullptr) return fail_null(__func__, "event");
+  OFFRAMP_TRY(check_name("event name", event, proto::label_fault(event)));
+  Channel& channel = run->channel;
+  auto& builder = channel.compose();
+  return channel.tell(
+      wire::CreateSignal(builder, channel.text(event), run->in_step ? run->step : -1));
+}
+
 int offramp_flush(offramp_run* run, double timeout_s) {
   OFFRAMP_TRY(enter(run, __func__));
   if (std::isnan(timeout_s)) return fail(OFFRAMP_ERR_ARGUMENT, "offramp_flush: the timeout is NaN");

@@ -16,6 +16,19 @@ constexpr std::uint64_t stale_steps = 8;
 
 }  // namespace
 
+std::uint64_t Arena::lease(std::uint64_t wish_bytes) {
+  const std::uint64_t size_bytes = std::min(wish_bytes, (capacity_bytes_ - used_bytes_) / 4);
+  used_bytes_ += size_bytes;
+  held_bytes_ += size_bytes;
+  peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+  return size_bytes;
+}
+
+void Arena::end_lease(std::uint64_t size_bytes) {
+  used_bytes_ -= size_bytes;
+  held_bytes_ -= size_bytes;
+}
+
 std::uint64_t Arena::free_bytes(ClientId owner) const {
   const auto found = owners_.find(owner);
   const bool too_many =
@@ -78,7 +91,7 @@ Place Arena::receive(ClientId owner, std::uint32_t slot, std::uint64_t offset,
                                 size_bytes, offset, segment.capacity_bytes)};
   }
   ++segment.received;
-  hold({id, offset});
+  hold(Place{id, offset});
   segment.offered = false;
   segment.used_at = ++clock_;
   segment.used_in_step = account.steps;

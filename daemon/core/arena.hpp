@@ -24,6 +24,11 @@ class Arena {
 
   // The memory that has holds. The rest of what is used can be reused or taken back.
   std::uint64_t held_bytes() const { return held_bytes_; }
+  // What no step, constant or writer needs now.
+  std::uint64_t unheld_bytes() const { return capacity_bytes_ - held_bytes_; }
+  // Sets up to so much aside for a writer, out of a quarter of what is free. Returns how much.
+  std::uint64_t lease(std::uint64_t wish_bytes);
+  void end_lease(std::uint64_t size_bytes);
 
   // What the owner could be given now: nothing once segments are too many, whatever their size.
   std::uint64_t free_bytes(ClientId owner) const;

@@ -138,7 +138,9 @@ std::string enclosing_variable(const std::string& name, const std::set<std::stri
 
 Contents gather(const Step& step, std::uint32_t output, const Description& configured) {
   Contents contents{.description = configured};
-  for (const auto& description : step.descriptions) contents.description.merge(*description);
+  for (const auto& [rank, description] : step.descriptions) {
+    contents.description.merge(*description);
+  }
   ByName variables;
   for (const Block& block : step.blocks) variables[block.variable->name].push_back(&block);
   std::set<std::string> names = select(variables, output, contents.description);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "proto/names.hpp"
+
 namespace offramp::core {
 namespace {
 
@@ -23,9 +25,8 @@ Actions Core::handle(Event event, double now_s) {
     require(sender_.has_value(), "only a client can break the protocol");
     actions_.emplace_back(action::Dismiss{*sender_, std::move(violation.reason)});
   }
-  for (auto& [id, entry] : runs_) tend(id, entry);
-  while (std::exchange(may_answer_, false)) answer_waits();
-  start_writes();
+  for (tend_runs(); std::exchange(may_answer_, false); tend_runs()) answer_waits();
+  crew_.start(now_s_);
   return std::exchange(actions_, {});
 }
 
@@ -42,15 +43,16 @@ void Core::on(event::RunOpened& event) {
   require(!runs_.contains(event.run), "run ids are unique");
   RunEntry& entry = runs_[event.run];
   entry.opener = event.opener;
-  entry.has_joined.resize(event.policy.rank_count);
+  entry.awaited.insert(event.policy.own_ranks.begin(), event.policy.own_ranks.end());
   entry.progress_s = entry.frontier_moved_s = now_s_;
-  entry.run = std::make_unique<Run>(event.run, std::move(event.policy), arena_, actions_);
+  entry.member =
+      std::make_unique<Member>(event.run, std::move(event.policy), arena_, crew_, actions_, now_s_);
+  entry.run = &entry.member->run();
 }
 
 bool Core::awaits(RunId run, std::uint32_t rank) const {
   const auto found = runs_.find(run);
-  return found != runs_.end() && rank < found->second.has_joined.size() &&
-         !found->second.has_joined[rank];
+  return found != runs_.end() && found->second.awaited.contains(rank);
 }
 
 void Core::on(event::Joined& event) {
@@ -59,12 +61,10 @@ void Core::on(event::Joined& event) {
     throw Violation{fmt::format("no run here waits for rank {}", event.rank)};
   }
   RunEntry& entry = runs_.at(event.run);
-  entry.has_joined[event.rank] = true;
+  entry.awaited.erase(event.rank);
   entry.clients.insert(event.client);
   clients_.emplace(event.client, Client{event.run, event.rank, {event.client, event.rank}});
-  if (++entry.joined_count == entry.has_joined.size()) {
-    actions_.emplace_back(action::RunStarted{event.run});
-  }
+  if (entry.awaited.empty()) actions_.emplace_back(action::RunStarted{event.run});
 }
 
 void Core::on(event::Defined& event) {
@@ -77,14 +77,15 @@ void Core::on(event::Described& event) {
 }
 
 void Core::note_step(Client& client, std::int64_t step) {
-  const Run& run = *runs_.at(client.run).run;
+  const Member& member = *runs_.at(client.run).member;
+  const Run& run = member.run();
   if (step == -1) return;
   if (step <= run.reached(client.rank) || step < client.open_step || step == INT64_MAX) {
     throw Violation{fmt::format("step {} is out of order", step)};
   }
   if (run.pending_steps() >= max_pending_steps) {
     throw Violation{
-        fmt::format("{} steps are pending: {}", max_pending_steps, run.describe_wait())};
+        fmt::format("{} steps are pending: {}", max_pending_steps, member.describe_wait())};
   }
   if (std::exchange(client.open_step, step) != step) client.step_blocks = 0;
 }
@@ -114,7 +115,7 @@ void Core::on(event::Blocks& event) {
 
 void Core::end_step(ClientId id, Client& client, const event::Blocks& blocks) {
   RunEntry& entry = runs_.at(client.run);
-  entry.run->end_step(client.rank, blocks.step, blocks.time, client.intake.description(), now_s_);
+  entry.run->end_step(client.rank, blocks.step, blocks.time, client.intake.description());
   entry.progress_s = now_s_;
   client.unseen_faults = 0;
   arena_.count_step(id);
@@ -140,10 +141,26 @@ void Core::on(event::Resume& event) {
   run.resume_from(event.step);
 }
 
+void Core::on(event::Signalled& event) {
+  Client& client = sender(event.client);
+  if (const char* fault = proto::label_fault(event.event)) {
+    throw Violation{fmt::format("an event's name {}", fault)};
+  }
+  if (runs_.at(client.run).member->signals().signal(event.event, client.rank, event.step) ||
+      client.unseen_faults >= max_unseen_faults) {
+    return;
+  }
+  ++client.unseen_faults;
+  actions_.emplace_back(action::Fault{
+      event.client, Status::memory,
+      fmt::format("event '{}' is dropped: {} global events of this node have yet to fire",
+                  event.event, Signals::max_unfired)});
+}
+
 void Core::finish(Client& client) {
   if (std::exchange(client.is_finished, true)) return;
   client.intake.release_all(arena_, actions_);
-  runs_.at(client.run).run->finish(client.rank, now_s_);
+  runs_.at(client.run).run->finish(client.rank);
   may_answer_ = true;
 }
 
@@ -151,12 +168,7 @@ void Core::on(event::Gone& event) {
   for (auto& [id, entry] : runs_) {
     // Opening has failed, so the ranks that have not joined never will.
     if (entry.opener != event.client && !entry.clients.contains(event.client)) continue;
-    for (std::uint32_t rank = 0; entry.joined_count < entry.has_joined.size(); ++rank) {
-      if (entry.has_joined[rank]) continue;
-      entry.has_joined[rank] = true;
-      ++entry.joined_count;
-      entry.run->finish(rank, now_s_);
-    }
+    for (const std::uint32_t rank : std::exchange(entry.awaited, {})) entry.run->finish(rank);
   }
   const auto found = clients_.find(event.client);
   if (found == clients_.end()) return;
@@ -179,69 +191,97 @@ void Core::on(event::Gone& event) {
   may_answer_ = true;
 }
 
-void Core::on(event::Written& event) {
-  RunEntry& entry = runs_.at(event.run);
-  --busy_writers_;
-  entry.progress_s = now_s_;
-  entry.run->written(event.output, event.outcome, now_s_);
+Member* Core::member_of(RunId run) {
+  const auto found = runs_.find(run);
+  return found != runs_.end() ? found->second.member.get() : nullptr;
+}
+
+void Core::on(event::Received& event) {
+  if (Member* member = member_of(event.run)) {
+    member->team().receive(event.from, std::move(event.envelope), now_s_);
+  }
+}
+
+void Core::on(event::Unreachable& event) {
+  if (Member* member = member_of(event.run)) {
+    member->team().give_up(event.member, event.reason, now_s_);
+  }
+}
+
+void Core::on(event::Exposed& event) {
+  if (Member* member = member_of(event.run)) member->exposed(event);
+}
+
+void Core::on(event::Planned& event) {
+  if (Member* member = member_of(event.run)) member->planned(event);
+}
+
+void Core::on(event::Spooled& event) {
+  const Crew::Job& job = crew_.job(event.task);
+  if (Member* member = member_of(job.run)) member->spooled(job.task, event);
+}
+
+void Core::on(event::Worked& event) {
+  const Crew::Job job = crew_.finish(event.task);
+  may_answer_ |= job.leased_bytes > 0;
+  event::Progress progress{job.run};
+  on(progress);
+  if (Member* member = member_of(job.run)) member->worked(job.task, event, now_s_);
 }
 
 void Core::on(event::Published& event) {
-  RunEntry& entry = runs_.at(event.run);
-  entry.progress_s = now_s_;
-  for (const Loss& loss : entry.run->published(event.output, event.outcomes)) {
-    log(action::Log::error, entry, loss.text);
-    for (const ClientId id : entry.clients) {
-      Client& client = clients_.at(id);
-      if (!client.is_finished && client.unseen_faults < max_unseen_faults) {
-        ++client.unseen_faults;
-        actions_.emplace_back(action::Fault{id, loss.status, loss.text});
-      }
-    }
-  }
-  may_answer_ = true;
+  if (Member* member = member_of(event.run)) member->published(event);
 }
 
 void Core::on(event::Progress& event) {
   if (const auto found = runs_.find(event.run); found != runs_.end()) {
     found->second.progress_s = now_s_;
+    found->second.member->team().note_progress();
   }
 }
 
-void Core::tend(RunId id, RunEntry& entry) {
+void Core::on(event::OutputsClosed& event) {
+  if (Member* member = member_of(event.run)) member->outputs_closed(event.fault);
+}
+
+void Core::on(event::Drain& /*event*/) {
+  is_draining_ = true;
+}
+
+void Core::tend_runs() {
+  for (auto it = runs_.begin(); it != runs_.end();) {
+    it = tend(it->first, it->second) ? std::next(it) : runs_.erase(it);
+  }
+}
+
+bool Core::tend(RunId id, RunEntry& entry) {
   const Run& run = *entry.run;
+  press(entry);
+  const Member::News news = entry.member->advance(1 / static_cast<double>(runs_.size()), now_s_);
+  for (const Loss& loss : news.losses) report(entry, loss);
+  if (entry.member->team().take_progress() || news.has_settled) entry.progress_s = now_s_;
+  may_answer_ |= news.has_settled;
   if (std::exchange(entry.frontier, run.frontier()) != run.frontier()) {
-    entry.frontier_moved_s = now_s_;
+    entry.progress_s = entry.frontier_moved_s = now_s_;
     entry.is_stuck = false;
     may_answer_ = true;
   }
-  if (!run.is_deserted()) return;
-  if (!std::exchange(entry.told_deserted, true)) actions_.emplace_back(action::RunDeserted{id});
-  if (run.pending_steps() == 0 && !std::exchange(entry.is_closing, true)) {
-    actions_.emplace_back(action::CloseOutputs{id});
+  if (news.end) {
+    end_run(id, entry, *news.end);
+  } else if (run.own_frontier() == finished && !std::exchange(entry.told_deserted, true)) {
+    actions_.emplace_back(action::RunDeserted{id});
   }
+  return !news.end;
 }
 
-void Core::start_writes() {
-  while (busy_writers_ < resources_.writers) {
-    Run* oldest = nullptr;
-    std::uint32_t output = 0;
-    for (auto& [id, entry] : runs_) {
-      const auto next = entry.run->next_to_write(resources_.writers - 1);
-      if (next && (oldest == nullptr ||
-                   entry.run->waiting_since_s(*next) < oldest->waiting_since_s(output))) {
-        oldest = entry.run.get();
-        output = *next;
-      }
+void Core::report(RunEntry& entry, const Loss& loss) {
+  log(action::Log::error, entry, loss.text);
+  for (const ClientId id : entry.clients) {
+    Client& client = clients_.at(id);
+    if (!client.is_finished && client.unseen_faults < max_unseen_faults) {
+      ++client.unseen_faults;
+      actions_.emplace_back(action::Fault{id, loss.status, loss.text});
     }
-    if (oldest == nullptr) return;
-    const bool a_rank_waits = std::any_of(waits_.begin(), waits_.end(), [](const auto& wait) {
-      return !std::holds_alternative<event::Close>(wait.second.question);
-    });
-    const double share =
-        static_cast<double>(resources_.writers - 1) / static_cast<double>(runs_.size());
-    oldest->start_write(output, a_rank_waits, share, now_s_);
-    ++busy_writers_;
   }
 }
 
@@ -254,12 +294,15 @@ std::vector<RunStatus> Core::status() const {
   std::vector<RunStatus> all;
   for (const auto& [id, entry] : runs_) {
     const Run& run = *entry.run;
+    const Team& team = entry.member->team();
     const auto waiting = std::count_if(entry.clients.begin(), entry.clients.end(),
                                        [&](ClientId client) { return waits_.contains(client); });
     all.push_back({id, run.policy().name, run.policy().rank_count,
                    static_cast<std::uint32_t>(entry.clients.size()),
                    static_cast<std::uint32_t>(waiting), run.pending_steps(), run.tally(),
-                   run.pending_steps() > 0 ? run.describe_wait() : ""});
+                   run.pending_steps() > 0 ? entry.member->describe_wait() : "",
+                   run.policy().members.size(), run.policy().members[team.seat().leader].node,
+                   team.describe_absences(true)});
   }
   return all;
 }

@@ -2,7 +2,7 @@
 // event and the time, and returns actions. The same events give the same actions. One thread.
 //
 // core.cpp takes events in, room.cpp decides who gets space, and waits.cpp answers the questions
-// that take time.
+// that take time. What becomes of a run's steps is its Member's affair.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@
 #include "daemon/core/arena.hpp"
 #include "daemon/core/events.hpp"
 #include "daemon/core/intake.hpp"
-#include "daemon/core/run.hpp"
+#include "daemon/core/member.hpp"
 
 namespace offramp::core {
 
@@ -34,11 +34,15 @@ struct RunStatus {
   std::size_t pending_steps = 0;
   Tally tally{};
   std::string waits_for;  // empty if no step is pending
+  std::size_t member_count = 1;
+  std::string leader;    // its node
+  std::string absences;  // empty if no member is lost
 };
 
 class Core {
  public:
-  explicit Core(Resources resources) : resources_(resources), arena_(resources.segment_bytes) {}
+  explicit Core(Resources resources)
+      : arena_(resources.segment_bytes), crew_(resources.writers, arena_, actions_) {}
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
 
@@ -54,13 +58,12 @@ class Core {
 
  private:
   struct RunEntry {
-    std::unique_ptr<Run> run;
+    std::unique_ptr<Member> member;
+    Run* run = nullptr;  // the member's
     ClientId opener = 0;
     std::set<ClientId> clients;
-    std::vector<bool> has_joined;
-    std::uint32_t joined_count = 0;
+    std::set<std::uint32_t> awaited;  // the ranks that have not joined
     bool told_deserted = false;
-    bool is_closing = false;
     bool told_of_scratch = false;
     bool told_of_skip = false;
     double progress_s = 0;  // when a step was last ended, or storage moved
@@ -100,13 +103,20 @@ class Core {
   void on(event::Close& event);
   void on(event::AskState& event);
   void on(event::Resume& event);
+  void on(event::Signalled& event);
   void on(event::Gone& event);
   void on(event::GrantFailed& event);
   void on(event::TakenBack& event);
-  void on(event::Written& event);
+  void on(event::Received& event);
+  void on(event::Unreachable& event);
+  void on(event::Exposed& event);
+  void on(event::Planned& event);
+  void on(event::Spooled& event);
+  void on(event::Worked& event);
   void on(event::Published& event);
   void on(event::Progress& event);
   void on(event::OutputsClosed& event);
+  void on(event::Drain& event);
   void on(event::Tick& event);
 
   // The sender of the event in hand, who is dismissed if it proves a Violation.
@@ -114,8 +124,14 @@ class Core {
   void note_step(Client& client, std::int64_t step);
   void end_step(ClientId id, Client& client, const event::Blocks& blocks);
   void finish(Client& client);
-  void tend(RunId id, RunEntry& entry);
-  void start_writes();
+  // nullptr if the run has ended.
+  Member* member_of(RunId run);
+  void tend_runs();
+  // Whether the run goes on.
+  bool tend(RunId id, RunEntry& entry);
+  void press(RunEntry& entry);
+  void report(RunEntry& entry, const Loss& loss);
+  void end_run(RunId id, const RunEntry& entry, const std::string& fault);
   void log(action::Log::Level level, const RunEntry& entry, const std::string& text);
 
   // Each returns whether the question is now answered.
@@ -134,14 +150,14 @@ class Core {
   bool waits_for_laggards(RunEntry& entry, const Wait& wait, bool is_last_resort) const;
   bool is_far_ahead(const Client& client) const;
 
-  Resources resources_;
   Actions actions_;
   Arena arena_;
+  Crew crew_;
   double now_s_ = 0;
   double last_tick_s_ = 0;
   std::optional<ClientId> sender_;
   bool may_answer_ = false;  // something has changed that a wait may depend on
-  std::size_t busy_writers_ = 0;
+  bool is_draining_ = false;
   std::map<RunId, RunEntry> runs_;
   std::map<ClientId, Client> clients_;
   std::map<ClientId, Wait> waits_;

@@ -28,6 +28,8 @@ struct Notes {
   std::string mesh;
   Centering centering = Centering::nodes;
   bool is_variable = false;  // so no group is made for the notes where the variable is absent
+
+  bool operator==(const Notes&) const = default;
 };
 
 // As offramp_mesh in offramp.h. Strings name variables.
@@ -47,6 +49,8 @@ struct Mesh {
   std::vector<std::string> parts() const;
   // As proto::mesh_fault.
   const char* fault() const;
+
+  bool operator==(const Mesh&) const = default;
 };
 
 struct Description {
@@ -55,6 +59,8 @@ struct Description {
 
   // Adds all that other says, which wins where both speak.
   void merge(const Description& other);
+
+  bool operator==(const Description&) const = default;
 };
 
 // The paths at which a variable's dimension may lie, from its own group up to the root.

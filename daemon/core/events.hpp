@@ -10,28 +10,9 @@
 #include <variant>
 #include <vector>
 
-#include "daemon/core/step.hpp"
+#include "daemon/core/messages.hpp"
 
 namespace offramp::core {
-
-// What the core needs to know of a run's config.
-struct OutputPolicy {
-  std::string name;
-  std::string patterns = "*";
-  std::int64_t every = 1;
-  bool skips = false;
-  int priority = 0;
-};
-
-struct RunPolicy {
-  std::string name;
-  std::uint32_t rank_count = 1;
-  double close_timeout_s = 300;
-  std::vector<OutputPolicy> outputs;
-};
-
-// How hard `compress = "auto"` should try.
-enum class Effort : std::uint8_t { none, fast, thorough };
 
 enum class Purpose : std::uint8_t { spare, loan, write };  // as in proto/client.fbs
 
@@ -45,10 +26,10 @@ struct Asker {
 
 namespace event {
 
-// Its output directories are locked and writable.
+// Its output directories are writable, and locked by member 0.
 struct RunOpened {
   RunId run;
-  ClientId opener;
+  ClientId opener;  // the first of its ranks to come here; 0 on a stager
   RunPolicy policy;
 };
 struct Joined {
@@ -112,6 +93,11 @@ struct Resume {
   ClientId client;
   std::int64_t step;
 };
+struct Signalled {
+  ClientId client;
+  std::string event;
+  std::int64_t step;
+};
 // The last event of every client.
 struct Gone {
   ClientId client;
@@ -125,15 +111,48 @@ struct TakenBack {
   std::optional<ClientId> for_client;
   std::vector<SegmentId> segments;
 };
-// The file is synced under its temporary name, if the outcome is durable or partial.
-struct Written {
+// From a neighbour in the run's tree, or from one that is to become one.
+struct Received {
   RunId run;
-  std::uint32_t output;
-  Outcome outcome;
+  MemberId from;
+  Envelope envelope;
+};
+// A neighbour cannot be spoken to, or speaks nonsense.
+struct Unreachable {
+  RunId run;
+  MemberId member;
+  std::string reason;
+};
+struct Exposed {
+  RunId run;
+  std::uint32_t epoch;
+  std::int64_t step;
+  Table table;
+  std::string error;
+};
+struct Planned {
+  RunId run;
+  FileId file;
+  std::shared_ptr<const Plan> plan;  // or else an error
+  std::string error;
+};
+// A task has encoded so much, and waits for Proceed or Cancel.
+struct Spooled {
+  TaskId task;
+  std::uint64_t size_bytes;
+  Region spool;  // if a stager is to pull it
+};
+// What it wrote is synced.
+struct Worked {
+  TaskId task;
+  PartResult result;
+  Outcome outcome;                      // of a Finish
+  std::optional<MemberId> unreachable;  // if that is the result's error
 };
 struct Published {
   RunId run;
   std::uint32_t output;
+  Seat seat;
   std::vector<Outcome> outcomes;
 };
 // Bytes have reached storage for this run, or for one that it queues behind.
@@ -144,6 +163,8 @@ struct OutputsClosed {
   RunId run;
   std::string fault;  // empty if all is well
 };
+// The daemon is to leave when its runs have ended.
+struct Drain {};
 struct Tick {};
 
 }  // namespace event
@@ -151,8 +172,10 @@ struct Tick {};
 using Event =
     std::variant<event::RunOpened, event::Joined, event::Defined, event::Described, event::Blocks,
                  event::Ask, event::AwaitRoom, event::Flush, event::Close, event::AskState,
-                 event::Resume, event::Gone, event::GrantFailed, event::TakenBack, event::Written,
-                 event::Published, event::Progress, event::OutputsClosed, event::Tick>;
+                 event::Resume, event::Signalled, event::Gone, event::GrantFailed, event::TakenBack,
+                 event::Received, event::Unreachable, event::Exposed, event::Planned,
+                 event::Spooled, event::Worked, event::Published, event::Progress,
+                 event::OutputsClosed, event::Drain, event::Tick>;
 
 namespace action {
 
@@ -213,25 +236,76 @@ struct Free {
   SegmentId segment;
 };
 
-// Brings Written.
-struct Write {
+struct Send {
   RunId run;
-  std::uint32_t output;
-  std::shared_ptr<const Step> step;
-  Effort effort;
+  MemberId neighbour;
+  Envelope envelope;
 };
-// Brings Published. One at a time for each output, in the order of steps.
+// Lets the run's other members read a step's blocks. Brings Exposed.
+struct Expose {
+  RunId run;
+  std::uint32_t epoch;
+  std::shared_ptr<const Step> step;
+};
+// Undoes that. With no step, no key that the run's members were ever given works any more.
+struct Withdraw {
+  RunId run;
+  std::optional<std::int64_t> step;
+};
+// Brings Planned.
+struct MakePlan {
+  RunId run;
+  FileId file;
+  PlanOrder order;
+};
+// Brings any number of Spooled, and then Worked. A writer is free for it.
+struct Work {
+  TaskId id;
+  RunId run;
+  Task task;
+  std::uint64_t spool_bytes;  // of the arena's budget, besides the writer's own workspace
+};
+// As message::Reserved.
+struct Proceed {
+  TaskId task;
+  std::uint64_t address;
+  std::optional<std::uint32_t> crc32;
+  std::string error;
+};
+struct Cancel {
+  TaskId task;
+};
+// Remove a file that will not be published.
+struct Discard {
+  RunId run;
+  FileId file;
+};
+// Brings Published. One at a time for each output and seat, in the order of steps.
 struct Publish {
   RunId run;
   std::uint32_t output;
+  Seat seat;
   std::vector<Outcome> outcomes;
   std::optional<std::int64_t> resumed_from;
 };
-// Every rank has joined.
+struct Fire {
+  RunId run;
+  std::string event;
+  Scope scope;
+  std::optional<std::uint32_t> rank = {};  // if one alone has fired it
+  std::int64_t step = -1;                  // that its rank was in
+  std::uint64_t sequence = 0;              // if all daemons see it
+};
+// To member 0: all members are there, or else the error names one that is not.
+struct Formed {
+  RunId run;
+  std::string error = {};
+};
+// Every rank of this node has joined.
 struct RunStarted {
   RunId run;
 };
-// No rank will end another step.
+// No rank of this node will end another step.
 struct RunDeserted {
   RunId run;
 };
@@ -257,8 +331,10 @@ struct Log {
 using Action =
     std::variant<action::Answer, action::Grant, action::LookAgain, action::NoRoom, action::Skip,
                  action::Fault, action::Hold, action::Dismiss, action::Retire, action::TakeBack,
-                 action::Free, action::Write, action::Publish, action::RunStarted,
-                 action::RunDeserted, action::CloseOutputs, action::RunEnded, action::Log>;
+                 action::Free, action::Send, action::Expose, action::Withdraw, action::MakePlan,
+                 action::Work, action::Proceed, action::Cancel, action::Discard, action::Publish,
+                 action::Fire, action::Formed, action::RunStarted, action::RunDeserted,
+                 action::CloseOutputs, action::RunEnded, action::Log>;
 
 using Actions = std::vector<Action>;
 

@@ -86,7 +86,7 @@ bool Core::try_answer(const event::Ask& ask, Client& client, Wait& wait) {
     actions_.emplace_back(action::Answer{
         ask.asker, Status::memory,
         fmt::format("the block is not stored: all of this rank's {} segments are in use, and {}",
-                    proto::max_segments, entry.run->describe_wait())});
+                    proto::max_segments, entry.member->describe_wait())});
   } else {
     if (!std::exchange(entry.told_of_scratch, true)) {
       log(action::Log::warning, entry,
@@ -111,7 +111,7 @@ bool Core::grant_memory(const event::Ask& ask, const RunEntry& entry) {
     return true;
   }
   // Room to spare is given only out of the rank's fair share of what is left.
-  const std::uint64_t fair_bytes = free_bytes / 2 / entry.run->policy().rank_count;
+  const std::uint64_t fair_bytes = free_bytes / 2 / entry.run->policy().own_ranks.size();
   const std::uint64_t capacity_bytes = std::max(
       ask.need_bytes, std::min(ask.wish_bytes, fair_bytes) / proto::page_bytes * proto::page_bytes);
   if (auto outgrown = arena_.leftovers(id, ask.need_bytes); !outgrown.empty()) {
@@ -144,6 +144,7 @@ bool Core::skip_for(const event::Ask& ask, const Client& client) {
     return false;
   }
   run.skip(ask.step, ask.time, ask.outputs);
+  for (auto& [id, other] : runs_) other.member->press(true);
   log(std::exchange(entry.told_of_skip, true) ? action::Log::debug : action::Log::warning, entry,
       fmt::format("step {} is skipped because the arena is full. The manifest has every skip",
                   ask.step));

@@ -12,18 +12,15 @@ constexpr std::size_t max_queued_steps = 512;               // then ranks are he
 constexpr std::size_t max_queued_steps_if_skipping = 4096;  // then steps are skipped
 constexpr std::size_t max_queued_records = 65'536;          // of skipped steps too
 constexpr std::size_t max_history = 16'384;
-constexpr std::size_t max_steps_in_publish = 256;
 
 }  // namespace
 
-Run::Run(RunId id, RunPolicy policy, Arena& arena, Actions& actions)
-    : id_(id),
-      policy_(std::move(policy)),
-      arena_(arena),
-      actions_(actions),
-      ranks_(policy_.rank_count, -1),
-      ranks_at_{{-1, policy_.rank_count}},
-      outputs_(policy_.outputs.size()) {
+Run::Run(const RunPolicy& policy, Arena& arena, Actions& actions)
+    : policy_(policy), arena_(arena), actions_(actions), outputs_(policy.outputs.size()) {
+  for (const std::uint32_t rank : policy.own_ranks) {
+    ranks_[rank] = -1;
+    ++ranks_at_[-1];
+  }
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (policy_.outputs[i].skips) skipping_ |= output_bit(i);
   }
@@ -40,7 +37,7 @@ OutputSet Run::due(std::int64_t number) const {
 Run::Pending* Run::find_or_open(std::int64_t number, double time) {
   const OutputSet outputs = due(number);
   if (outputs == 0) return nullptr;
-  require(number > frontier(), "a complete step does not change");
+  require(number > own_frontier(), "a complete step does not change");
   Pending& pending = steps_[number];
   if (pending.step == nullptr) {
     pending.step = std::make_shared<Step>(Step{number, time, policy_.rank_count});
@@ -64,61 +61,56 @@ void Run::add_blocks(std::int64_t number, double time, std::vector<Block> blocks
 }
 
 void Run::end_step(std::uint32_t rank, std::int64_t number, double time,
-                   std::shared_ptr<const Description> description, double now_s) {
+                   std::shared_ptr<const Description> description) {
   if (Pending* pending = find_or_open(number, time)) {
     pending->ended_by[rank] = std::move(description);
     if (pending->ended_by.begin()->first == rank) pending->step->time = time;
   }
-  advance(rank, number, now_s);
+  advance(rank, number);
 }
 
-void Run::finish(std::uint32_t rank, double now_s) {
-  advance(rank, finished, now_s);
-}
-
-void Run::advance(std::uint32_t rank, std::int64_t number, double now_s) {
-  const std::int64_t old_frontier = frontier();
+void Run::advance(std::uint32_t rank, std::int64_t number) {
+  const std::int64_t old_frontier = own_frontier();
   ++ranks_at_[number];
-  if (--ranks_at_.at(ranks_[rank]) == 0) ranks_at_.erase(ranks_[rank]);
-  ranks_[rank] = number;
-  for (auto it = steps_.upper_bound(old_frontier); it != steps_.end() && it->first <= frontier();
-       ++it) {
-    complete(it->second, now_s);
+  const std::int64_t old_number = std::exchange(ranks_.at(rank), number);
+  if (--ranks_at_.at(old_number) == 0) ranks_at_.erase(old_number);
+  for (auto it = steps_.upper_bound(old_frontier);
+       it != steps_.end() && it->first <= own_frontier(); ++it) {
+    complete(it->second);
   }
 }
 
-void Run::complete(Pending& pending, double now_s) {
+void Run::complete(Pending& pending) {
   Step& step = *pending.step;
-  pending.complete_at_s = now_s;
-  ++complete_count_;
-  for (std::uint32_t rank = 0; rank < policy_.rank_count; ++rank) {
-    if (const auto ended = pending.ended_by.find(rank); ended == pending.ended_by.end()) {
-      step.missing_ranks.push_back(rank);
-    } else if (ended->second != nullptr) {
-      step.descriptions.push_back(ended->second);
-    }
+  for (auto& [rank, description] : std::exchange(pending.ended_by, {})) {
+    step.ended_ranks.push_back(rank);
+    if (description != nullptr) step.descriptions.emplace(rank, std::move(description));
   }
-  pending.ended_by.clear();
+  // The order in which ranks were heard would otherwise spoil a plan.
+  const auto by_rank = [](const Block& a, const Block& b) {
+    return std::pair(a.rank, a.lane) < std::pair(b.rank, b.lane);
+  };
+  if (!std::is_sorted(step.blocks.begin(), step.blocks.end(), by_rank)) {
+    std::stable_sort(step.blocks.begin(), step.blocks.end(), by_rank);
+  }
 
   for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
-    if ((pending.unsettled & output_bit(i)) == 0) continue;
-    Output& output = outputs_[i];
-    Task& task = output.tasks.emplace_back(Task{{step.number, step.time}});
-    if ((pending.skipped & output_bit(i)) != 0) {
-      task.outcome.reason = "the arena was full";
-    } else if (policy_.outputs[i].skips && output.unskipped_count >= max_queued_steps_if_skipping) {
-      task.outcome.reason = "too many steps were queued";
+    if ((pending.unsettled & ~pending.skipped & output_bit(i)) == 0) continue;
+    if (policy_.outputs[i].skips && outputs_[i].unskipped_count >= max_queued_steps_if_skipping) {
+      pending.skip_reason = "too many steps were queued";
       pending.skipped |= output_bit(i);
-    }
-    if (task.outcome.reason.empty()) {
-      ++output.unskipped_count;
     } else {
-      task.outcome.state = StepState::skipped;
+      ++outputs_[i].unskipped_count;
     }
-    output.pacer.note_step(now_s);
-    move_on(i);
   }
   if (pending.skipped == pending.unsettled) release(pending);
+}
+
+Laggard Run::laggard() const {
+  const auto last =
+      std::min_element(ranks_.begin(), ranks_.end(),
+                       [](const auto& a, const auto& b) { return a.second < b.second; });
+  return last == ranks_.end() ? Laggard{} : Laggard{last->second, policy_.self, last->first};
 }
 
 void Run::release(Pending& pending) {
@@ -149,7 +141,7 @@ bool Run::holds_space_before(std::int64_t number) const {
 
 std::optional<double> Run::draining_since_s() const {
   for (const auto& [number, pending] : steps_) {
-    if (pending.holds_space || !pending.complete_at_s) return pending.complete_at_s;
+    if (pending.holds_space || !pending.agreed_at_s) return pending.agreed_at_s;
   }
   return std::nullopt;
 }
@@ -161,7 +153,7 @@ bool Run::has_open_step_before(std::int64_t number) const {
 
 bool Run::is_backlogged() const {
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    if (outputs_[i].tasks.size() >=
+    if (outputs_[i].queued_count >=
         (policy_.outputs[i].skips ? max_queued_records : max_queued_steps)) {
       return true;
     }
@@ -169,133 +161,86 @@ bool Run::is_backlogged() const {
   return false;
 }
 
-std::optional<std::uint32_t> Run::next_to_write(std::size_t max_at_once) const {
-  // An output gives way to any with a higher priority that has work, even if a writer is free:
-  // they would share the core and the storage.
-  std::optional<int> top;
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    if (outputs_[i].writing_count > 0 || outputs_[i].started_count < outputs_[i].tasks.size()) {
-      top = std::max(top.value_or(INT32_MIN), policy_.outputs[i].priority);
+std::optional<Run::Complete> Run::complete_after(std::int64_t number) const {
+  const auto next = steps_.upper_bound(number);
+  if (next == steps_.end() || next->first > own_frontier()) return std::nullopt;
+  const Pending& pending = next->second;
+  return Complete{pending.step, pending.unsettled, pending.skipped, pending.skip_reason};
+}
+
+std::int64_t Run::last_complete() const {
+  const auto open = steps_.upper_bound(own_frontier());
+  return open == steps_.begin() ? -1 : std::prev(open)->first;
+}
+
+std::shared_ptr<const Step> Run::step(std::int64_t number) const {
+  const auto found = steps_.find(number);
+  return found != steps_.end() ? found->second.step : nullptr;
+}
+
+void Run::agree(std::int64_t frontier, double now_s) {
+  require(frontier <= own_frontier(), "only a complete step is agreed");
+  for (auto it = steps_.upper_bound(frontier_); it != steps_.end() && it->first <= frontier; ++it) {
+    it->second.agreed_at_s = now_s;
+    ++agreed_count_;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      if ((it->second.unsettled & output_bit(i)) != 0) ++outputs_[i].queued_count;
     }
   }
-  std::optional<std::uint32_t> next;
-  for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
-    const Output& output = outputs_[i];
-    if (policy_.outputs[i].priority == top && output.started_count < output.tasks.size() &&
-        output.writing_count < max_at_once &&
-        (!next || waiting_since_s(i) < waiting_since_s(*next))) {
-      next = i;
-    }
-  }
-  return next;
+  frontier_ = std::max(frontier_, frontier);
 }
 
-double Run::waiting_since_s(std::uint32_t output) const {
-  const Output& queue = outputs_[output];
-  return *steps_.at(queue.tasks[queue.started_count].outcome.step).complete_at_s;
-}
-
-void Run::start_write(std::uint32_t output, bool a_rank_waits, double share, double now_s) {
-  Output& queue = outputs_[output];
-  Task& task = queue.tasks[queue.started_count];
-  const std::shared_ptr<Step>& step = steps_.at(task.outcome.step).step;
-  for (const Block& block : step->blocks) {
-    if ((block.variable->outputs & output_bit(output)) != 0) task.size_bytes += block.size_bytes;
-  }
-  const bool is_behind = a_rank_waits || queue.started_count + 1 < queue.tasks.size() ||
-                         arena_.held_bytes() + task.size_bytes > arena_.capacity_bytes();
-  task.effort =
-      queue.pacer.choose(task.size_bytes, share / static_cast<double>(outputs_.size()), is_behind);
-  task.started = true;
-  task.started_s = now_s;
-  ++queue.writing_count;
-  actions_.emplace_back(action::Write{id_, output, step, task.effort});
-  move_on(output);
-}
-
-void Run::written(std::uint32_t output, const Outcome& outcome, double now_s) {
-  Output& queue = outputs_[output];
-  const auto task = std::find_if(queue.tasks.begin(), queue.tasks.end(),
-                                 [&](const Task& t) { return t.outcome.step == outcome.step; });
-  require(task != queue.tasks.end() && task->outcome.state == StepState::pending,
-          "a step is written once");
-  task->outcome = outcome;
-  --queue.writing_count;
-  queue.pacer.note_write(task->effort, task->size_bytes, now_s - task->started_s);
-  move_on(output);
-}
-
-// Steps that were written while the last were being published go together, and share their syncs.
-void Run::move_on(std::uint32_t output) {
-  Output& queue = outputs_[output];
-  while (queue.started_count < queue.tasks.size() &&
-         (queue.tasks[queue.started_count].started ||
-          queue.tasks[queue.started_count].outcome.state == StepState::skipped)) {
-    ++queue.started_count;
-  }
-  if (queue.is_publishing) return;
-  action::Publish publish{id_, output, {}, resumed_from_};
-  for (const Task& task : queue.tasks) {
-    if (task.outcome.state == StepState::pending ||
-        publish.outcomes.size() == max_steps_in_publish) {
-      break;
-    }
-    publish.outcomes.push_back(task.outcome);
-  }
-  queue.is_publishing = !publish.outcomes.empty();
-  if (queue.is_publishing) actions_.emplace_back(std::move(publish));
-}
-
-std::vector<Loss> Run::published(std::uint32_t output, const std::vector<Outcome>& outcomes) {
-  Output& queue = outputs_[output];
-  std::vector<Loss> losses;
-  for (const Outcome& outcome : outcomes) {
-    require(!queue.tasks.empty() && queue.tasks.front().outcome.step == outcome.step,
-            "steps are published in order");
-    if (queue.tasks.front().started) --queue.unskipped_count;
-    queue.tasks.pop_front();
-    --queue.started_count;
-    ++tally_[static_cast<std::size_t>(outcome.state)];
-    queue.history.emplace_back(outcome.step, outcome.state);
-    if (queue.history.size() > max_history) queue.history.pop_front();
-
-    if (outcome.state == StepState::failed || outcome.state == StepState::partial) {
-      const bool failed = outcome.state == StepState::failed;
-      losses.push_back(
-          {failed ? Status::storage : Status::partial,
-           fmt::format("step {} of output '{}' {}: {}", outcome.step, policy_.outputs[output].name,
-                       failed ? "is lost" : "is partial", outcome.reason)});
-      if (first_loss_.status == Status::ok) first_loss_ = losses.back();
-    }
-
-    Pending& pending = steps_.at(outcome.step);
-    pending.unsettled &= ~output_bit(output);
+std::optional<Loss> Run::settle(std::uint32_t index, const Outcome& outcome) {
+  Output& output = outputs_.at(index);
+  // An outcome can overtake the news that its step is agreed when the tree has been mended.
+  agree(outcome.step, 0);
+  if (const auto found = steps_.find(outcome.step);
+      found != steps_.end() && (found->second.unsettled & output_bit(index)) != 0) {
+    Pending& pending = found->second;
+    --output.queued_count;
+    if ((pending.skipped & output_bit(index)) == 0) --output.unskipped_count;
+    pending.unsettled &= ~output_bit(index);
     if ((pending.unsettled & ~pending.skipped) == 0) release(pending);
     if (pending.unsettled == 0) {
-      steps_.erase(outcome.step);
-      --complete_count_;
+      steps_.erase(found);
+      --agreed_count_;
     }
   }
-  queue.is_publishing = false;
-  move_on(output);
-  return losses;
+  if (!output.history.emplace(outcome.step, outcome.state).second) return std::nullopt;
+  if (output.history.size() > max_history) output.history.erase(output.history.begin());
+  ++tally_.at(static_cast<std::size_t>(outcome.state));
+
+  const bool failed = outcome.state == StepState::failed;
+  if (!failed && outcome.state != StepState::partial) return std::nullopt;
+  const Loss loss{
+      failed ? Status::storage : Status::partial,
+      fmt::format("step {} of output '{}' {}: {}", outcome.step, policy_.outputs[index].name,
+                  failed ? "is lost" : "is partial", outcome.reason)};
+  if (first_loss_.status == Status::ok) first_loss_ = loss;
+  return loss;
 }
 
 bool Run::is_settled_through(std::int64_t number) const {
   return steps_.empty() || steps_.begin()->first > number;
 }
 
+std::optional<std::int64_t> Run::waits_for_other_nodes() const {
+  if (steps_.empty()) return std::nullopt;
+  const std::int64_t oldest = steps_.begin()->first;
+  return oldest > frontier_ && oldest <= own_frontier() ? std::optional(oldest) : std::nullopt;
+}
+
 std::string Run::describe_wait() const {
   if (steps_.empty()) return "the outputs are still being closed";
   const auto& [number, pending] = *steps_.begin();
-  if (pending.complete_at_s) {
+  if (pending.agreed_at_s) {
     const auto output = static_cast<std::size_t>(__builtin_ctzll(pending.unsettled));
     return fmt::format("step {} of output '{}' is still being written to storage ({} in all)",
-                       number, policy_.outputs[output].name, complete_count_);
+                       number, policy_.outputs[output].name, agreed_count_);
   }
   std::vector<std::uint32_t> lagging;
-  for (std::uint32_t rank = 0; rank < ranks_.size(); ++rank) {
-    if (ranks_[rank] < number) lagging.push_back(rank);
+  for (const auto& [rank, reached] : ranks_) {
+    if (reached < number) lagging.push_back(rank);
   }
   return fmt::format("{} {} not ended step {}", name_ranks(lagging),
                      lagging.size() == 1 ? "has" : "have", number);
@@ -308,9 +253,8 @@ StepState Run::state(std::uint32_t output, std::int64_t number) const {
                                                              : StepState::pending;
   }
   const auto& history = outputs_[output].history;
-  const auto found =
-      std::lower_bound(history.begin(), history.end(), std::pair(number, StepState::unknown));
-  return found != history.end() && found->first == number ? found->second : StepState::unknown;
+  const auto found = history.find(number);
+  return found != history.end() ? found->second : StepState::unknown;
 }
 
 Loss Run::verdict() const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -48,14 +49,22 @@ struct Block {
   std::uint32_t lane = 0;  // the rank's thread that wrote it
 };
 
+// On one node, or in a plan, on all.
 struct Step {
   std::int64_t number = 0;
   double time = 0;
   std::uint32_t rank_count = 0;
-  std::vector<Block> blocks;                                     // each rank's in its order
-  std::vector<std::shared_ptr<const Description>> descriptions;  // by rising rank
-  std::vector<std::uint32_t> missing_ranks;
+  std::vector<Block> blocks;  // each rank's in its order
+  std::map<std::uint32_t, std::shared_ptr<const Description>> descriptions;  // by rank
+  std::vector<std::uint32_t> ended_ranks;                                    // on one node
+  std::vector<std::uint32_t> missing_ranks;                                  // in a plan
 };
+
+// Whether a plan for one step serves the other: they differ only in values and places.
+bool has_same_blocks(const Step& a, const Step& b);
+
+// The bytes at a block's place, ghosts and all.
+std::uint64_t memory_bytes(const Block& block);
 
 // What became of a step in one output.
 struct Outcome {
@@ -66,6 +75,7 @@ struct Outcome {
   std::uint64_t file_bytes = 0;
   std::uint32_t crc32 = 0;
   std::string xdmf;  // from its writer to its series: the element that shows it, if any
+  std::uint32_t epoch = 0;  // in which its file was written
 };
 
 // "rank 3", or "ranks 1, 2, 5 and 20 more".

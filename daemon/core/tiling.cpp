@@ -100,6 +100,24 @@ Tiling choose_tiling(const Dataset& dataset, bool must_chunk) {
   return {slab_of(dataset.shape, element_bytes, chunked ? 2 : 1), chunked};
 }
 
+Tiling choose_shared_tiling(const Dataset& dataset, bool must_chunk) {
+  const auto element_bytes = static_cast<std::int64_t>(size_of(dataset.variable->type));
+  if (dataset.indexed || dataset.pieces.empty()) {
+    return choose_tiling(dataset,
+                         must_chunk || volume(dataset.shape) * element_bytes > max_tile_bytes);
+  }
+  Dims chunk = chunk_of_grid(dataset, element_bytes).value_or(Dims{});
+  if (chunk.empty()) {
+    chunk = chunk_of_sparse(dataset, element_bytes);
+    // Evened out, since a chunk is stored whole even where it overhangs the dataset.
+    for (std::size_t d = 0; d < chunk.size(); ++d) {
+      chunk[d] = divide_up(dataset.shape[d], divide_up(dataset.shape[d], chunk[d]));
+    }
+  }
+  const bool chunked = must_chunk || chunk != dataset.shape;
+  return {std::move(chunk), chunked};
+}
+
 std::vector<Tile> list_tiles(const Dataset& dataset, const Tiling& tiling) {
   std::map<Dims, std::vector<std::uint32_t>> touched;
   const auto for_each_under = [&](const Box& box, auto visit) {

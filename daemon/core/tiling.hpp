@@ -30,6 +30,10 @@ struct Tile {
 // The dataset must not be empty.
 Tiling choose_tiling(const Dataset& dataset, bool must_chunk);
 
+// The same for a file with several writers. No two may share a page, so what is more than one
+// tile is chunked, and chunks are shaped like the blocks, so that little has to move.
+Tiling choose_shared_tiling(const Dataset& dataset, bool must_chunk);
+
 // In the order in which to write them. Chunks that no piece touches are left out.
 std::vector<Tile> list_tiles(const Dataset& dataset, const Tiling& tiling);
 

@@ -37,14 +37,27 @@ void Core::answer_waits() {
   }
 }
 
-std::optional<double> Core::next_tick_s() const {
-  if (waits_.empty()) return std::nullopt;
-  double next_s = last_tick_s_ + tick_s;
+// Whoever waits for space waits for the steps of all runs.
+void Core::press(RunEntry& entry) {
+  bool is_pressed = is_draining_ || entry.run->own_frontier() == finished;
   for (const auto& [id, wait] : waits_) {
+    if (!entry.clients.contains(id) && !std::holds_alternative<event::Ask>(wait.question)) continue;
+    if (!std::holds_alternative<event::Close>(wait.question)) return entry.member->press(true);
+    is_pressed = true;
+  }
+  if (is_pressed) entry.member->press(false);
+}
+
+std::optional<double> Core::next_tick_s() const {
+  std::optional<double> next_s = crew_.next_tick_s();
+  const auto wake_at = [&](double time_s) { next_s = std::min(time_s, next_s.value_or(time_s)); };
+  for (const auto& [id, entry] : runs_) {
+    if (const std::optional<double> beat_s = entry.member->team().next_tick_s()) wake_at(*beat_s);
+  }
+  for (const auto& [id, wait] : waits_) {
+    wake_at(last_tick_s_ + tick_s);
     const auto* flush = std::get_if<event::Flush>(&wait.question);
-    if (flush != nullptr && flush->timeout_s >= 0) {
-      next_s = std::min(next_s, wait.since_s + flush->timeout_s);
-    }
+    if (flush != nullptr && flush->timeout_s >= 0) wake_at(wait.since_s + flush->timeout_s);
   }
   return next_s;
 }
@@ -52,6 +65,7 @@ std::optional<double> Core::next_tick_s() const {
 void Core::on(event::Tick& /*event*/) {
   last_tick_s_ = now_s_;
   may_answer_ = true;
+  for (auto& [id, entry] : runs_) entry.member->team().tick(entry.run->laggard(), now_s_);
   constexpr std::array purposes{"for room in the arena", "for queued steps", "in flush",
                                 "in close"};
   for (const auto& [id, wait] : waits_) {
@@ -59,11 +73,11 @@ void Core::on(event::Tick& /*event*/) {
     RunEntry& entry = runs_.at(client.run);
     if (now_s_ - std::max(wait.since_s, entry.told_of_wait_s) < long_wait_s) continue;
     entry.told_of_wait_s = now_s_;
-    const bool is_other_run = entry.run->pending_steps() == 0 && !entry.is_closing;
+    const bool is_other_run = entry.run->pending_steps() == 0 && !entry.run->is_deserted();
     log(action::Log::warning, entry,
         fmt::format("rank {} has waited {:.0f} s {}: {}", client.rank, now_s_ - wait.since_s,
                     purposes.at(wait.question.index()),
-                    is_other_run ? "another run is being written" : entry.run->describe_wait()));
+                    is_other_run ? "another run is being written" : entry.member->describe_wait()));
   }
 }
 
@@ -73,7 +87,8 @@ void Core::on(event::Flush& event) {
 }
 
 bool Core::try_answer(const event::Flush& flush, Client& client, Wait& wait) {
-  const Run& run = *runs_.at(client.run).run;
+  const Member& member = *runs_.at(client.run).member;
+  const Run& run = member.run();
   if (run.is_settled_through(run.reached(client.rank))) {
     const Loss loss = flush.judge ? run.verdict() : Loss{};
     actions_.emplace_back(action::Answer{flush.asker, loss.status, loss.text});
@@ -82,7 +97,7 @@ bool Core::try_answer(const event::Flush& flush, Client& client, Wait& wait) {
   if (!(flush.timeout_s >= 0) || now_s_ < wait.since_s + flush.timeout_s) return false;
   actions_.emplace_back(
       action::Answer{flush.asker, Status::timeout,
-                     fmt::format("after {:g} s, {}", flush.timeout_s, run.describe_wait())});
+                     fmt::format("after {:g} s, {}", flush.timeout_s, member.describe_wait())});
   return true;
 }
 
@@ -94,7 +109,7 @@ void Core::on(event::Close& event) {
 bool Core::try_answer(const event::Close& close, Client& client, Wait& wait) {
   const RunEntry& entry = runs_.at(client.run);
   const Run& run = *entry.run;
-  // The last to close also wait for the directories to be let go; OutputsClosed answers them.
+  // The last to close also wait for the directories to be let go; end_run answers them.
   if (run.is_settled_through(client.open_step) && !run.is_deserted()) {
     const Loss loss = run.verdict();
     actions_.emplace_back(action::Answer{close.asker, loss.status, loss.text});
@@ -107,16 +122,15 @@ bool Core::try_answer(const event::Close& close, Client& client, Wait& wait) {
       run.has_open_step_before(client.open_step + 1) ? Status::partial : Status::storage,
       fmt::format("close gave up after {:g} s with no progress: {}. The daemon keeps the data "
                   "and goes on; the manifest will have the outcome",
-                  timeout_s, run.describe_wait())});
+                  timeout_s, entry.member->describe_wait())});
   return true;
 }
 
-void Core::on(event::OutputsClosed& event) {
-  const RunEntry& entry = runs_.at(event.run);
+void Core::end_run(RunId run, const RunEntry& entry, const std::string& fault) {
   Loss loss = entry.run->verdict();
-  if (!event.fault.empty()) {
-    log(action::Log::error, entry, event.fault);
-    if (loss.status == Status::ok) loss = {Status::storage, event.fault};
+  if (!fault.empty()) {
+    log(action::Log::error, entry, fault);
+    if (loss.status == Status::ok) loss = {Status::storage, fault};
   }
   for (const ClientId id : entry.clients) {
     if (const auto wait = waits_.extract(id); !wait.empty()) {
@@ -131,8 +145,7 @@ void Core::on(event::OutputsClosed& event) {
       fmt::format("ended with {} durable, {} partial, {} skipped and {} failed",
                   count(StepState::durable), count(StepState::partial), count(StepState::skipped),
                   count(StepState::failed)));
-  actions_.emplace_back(action::RunEnded{event.run, entry.run->tally(), loss.status, loss.text});
-  runs_.erase(event.run);
+  actions_.emplace_back(action::RunEnded{run, entry.run->tally(), loss.status, loss.text});
 }
 
 }  // namespace offramp::core

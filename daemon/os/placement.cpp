@@ -112,6 +112,39 @@ Placement Topology::choose(int cores, const std::string& cpus,
   return placement;
 }
 
+void Topology::give_roles(Placement& placement, int analysis_cores) const {
+  if (analysis_cores == 0) return;
+  const CpuSet writing(placement.cpus);
+  const CpuSet analysing;
+  const int depth = hwloc_get_type_or_below_depth(topology_.get(), HWLOC_OBJ_CORE);
+  for (std::uint32_t i = core_count(); i-- > 0 && analysis_cores > 0;) {
+    const hwloc_const_cpuset_t core = hwloc_get_obj_by_depth(topology_.get(), depth, i)->cpuset;
+    if (hwloc_bitmap_intersects(core, writing.get()) == 0) continue;
+    hwloc_bitmap_or(analysing.get(), analysing.get(), core);
+    --analysis_cores;
+  }
+  hwloc_bitmap_and(analysing.get(), analysing.get(), writing.get());
+  hwloc_bitmap_andnot(writing.get(), writing.get(), analysing.get());
+  if (placement.is_low_priority || hwloc_bitmap_iszero(writing.get()) != 0) {
+    placement.is_as_asked = false;
+    placement.sentence += "; there are too few cores for roles";
+    return;
+  }
+  placement.write_cpus = list_of(writing.get());
+  placement.analysis_cpus = list_of(analysing.get());
+  placement.sentence += fmt::format("; CPU {} writes, and CPU {} runs operators",
+                                    placement.write_cpus, placement.analysis_cpus);
+}
+
+std::uint32_t Topology::core_count() const {
+  return hwloc_get_nbobjs_by_depth(topology_.get(),
+                                   hwloc_get_type_or_below_depth(topology_.get(), HWLOC_OBJ_CORE));
+}
+
+void Topology::bind_thread(const std::string& cpus) const {
+  hwloc_set_cpubind(topology_.get(), CpuSet(cpus).get(), HWLOC_CPUBIND_THREAD);
+}
+
 std::string Topology::binding_of(pid_t pid) const {
   const CpuSet binding;
   const int result = hwloc_get_proc_cpubind(topology_.get(), pid, binding.get(), 0);
@@ -119,7 +152,8 @@ std::string Topology::binding_of(pid_t pid) const {
 }
 
 void Topology::apply(const Placement& placement) const {
-  if (hwloc_set_cpubind(topology_.get(), CpuSet(placement.cpus).get(), HWLOC_CPUBIND_PROCESS) !=
+  const CpuSet cpus(placement.write_cpus.empty() ? placement.cpus : placement.write_cpus);
+  if (hwloc_set_cpubind(topology_.get(), cpus.get(), HWLOC_CPUBIND_PROCESS) !=
       0) {
     throw os_error("bind the daemon to CPU " + placement.cpus, errno, Status::daemon);
   }

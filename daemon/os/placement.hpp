@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,6 +17,9 @@ struct Placement {
   bool is_low_priority = false;
   bool is_as_asked = true;
   std::string sentence;  // for the log
+  // The two parts of cpus, if the cores have roles.
+  std::string write_cpus;
+  std::string analysis_cpus;
 };
 
 // The cores that this process's cpuset allows, whatever its own binding.
@@ -31,11 +35,18 @@ class Topology {
   // is all cores at low priority, and with cores = 0 all at normal priority.
   Placement choose(int cores, const std::string& cpus, const std::vector<std::string>& ranks) const;
 
+  // Sets the last so many of its cores aside for operators, if some are left to write.
+  void give_roles(Placement& placement, int analysis_cores) const;
+
+  std::uint32_t core_count() const;
+
   // Empty if the process is gone.
   std::string binding_of(pid_t pid) const;
 
   // Binds every thread, and so all that are started later. Throws Error.
   void apply(const Placement& placement) const;
+  // Any thread. It stays where it is if it cannot move.
+  void bind_thread(const std::string& cpus) const;
 
  private:
   std::unique_ptr<hwloc_topology, void (*)(hwloc_topology*)> topology_;

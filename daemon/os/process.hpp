@@ -1,9 +1,10 @@
-// Turns whatever process a rank or a shell started into a daemon. Call these before there are
-// threads.
+// Turns whatever process a rank or a shell started into a daemon. Call prepare_process and
+// detach before there are threads.
 #pragma once
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace offramp::os {
 
@@ -17,5 +18,9 @@ void prepare_process();
 // Drops the descriptors and the session of the rank that started it, so that mpirun neither waits
 // for it nor kills it. The standard error stays open. Only the child returns.
 void detach();
+
+// Runs this program again, with one more variable as NAME=value, and waits until that has
+// detached. Throws Error.
+void start_sibling(std::vector<std::string> arguments, const std::string& variable);
 
 }  // namespace offramp::os

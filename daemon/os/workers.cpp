@@ -39,16 +39,22 @@ void Workers::submit(Job job) {
   }
 }
 
+void Workers::post(Completion news) {
+  const std::lock_guard lock(mutex_);
+  completions_.emplace_back(std::move(news), false);
+  eventfd_write(wake_.get(), 1);
+}
+
 void Workers::run_completions() {
   eventfd_t count = 0;
   eventfd_read(wake_.get(), &count);
-  std::vector<Completion> ready;
+  decltype(completions_) ready;
   {
     const std::lock_guard lock(mutex_);
     ready.swap(completions_);
   }
-  for (const Completion& completion : ready) {
-    --outstanding_;
+  for (const auto& [completion, has_ended] : ready) {
+    if (has_ended) --outstanding_;
     completion();
   }
 }
@@ -63,7 +69,7 @@ void Workers::work() {
     lock.unlock();
     Completion completion = std::exchange(job, nullptr)();
     lock.lock();
-    completions_.push_back(std::move(completion));
+    completions_.emplace_back(std::move(completion), true);
     eventfd_write(wake_.get(), 1);
   }
 }

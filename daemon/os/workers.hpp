@@ -29,6 +29,9 @@ class Workers {
   // queue is bounded by its callers: one job for each connection, writer and output.
   void submit(Job job);
 
+  // From a job that goes on: has the loop do something now.
+  void post(Completion news);
+
   // Readable when there are completions.
   int fd() const { return wake_.get(); }
   void run_completions();
@@ -43,7 +46,7 @@ class Workers {
   std::mutex mutex_;
   std::condition_variable has_job_;
   std::deque<Job> jobs_;
-  std::vector<Completion> completions_;
+  std::vector<std::pair<Completion, bool>> completions_;  // and whether a job has ended
   bool is_stopping_ = false;
 };
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
+#include "daemon/core/work.hpp"
 #include "daemon/output/storage.hpp"
 
 namespace offramp::output {
@@ -10,7 +12,8 @@ namespace offramp::output {
 // Continues crc, which starts as 0, over bytes.
 std::uint32_t crc32_of(Bytes bytes, std::uint32_t crc = 0);
 
-// Of two pieces end to end.
-std::uint32_t join_crc32(std::uint32_t first, std::uint32_t second, std::uint64_t second_bytes);
+// Of a file that ends with the last of these, and has zeros between them. Throws Error if two
+// overlap.
+std::uint32_t crc32_of_file(std::vector<core::Extent> extents);
 
 }  // namespace offramp::output

@@ -23,19 +23,38 @@ std::uint64_t page_offset(const std::byte* address) {
 
 }  // namespace
 
-FileStream::FileStream(Means means, Path path, bool direct, std::uint64_t expected_bytes)
+FileStream::FileStream(Means means, Path path, bool direct)
     : means_(means),
       path_(std::move(path)),
-      file_(means_.files.create(path_)),
-      is_direct_(direct && means_.files.set_direct(file_, true)),
-      expected_bytes_(expected_bytes),
-      flushed_(head_bytes) {
+      file_(means_.files.open_shared(path_)),
+      is_direct_(direct && means_.files.set_direct(file_, true)) {
   for (std::size_t i = buffer_count; i-- > 0;) free_buffers_.push_back(i);
   means_.queue.follow_caller();
 }
 
 FileStream::~FileStream() {
   for (; outstanding_ > 0; --outstanding_) means_.queue.wait();
+}
+
+void FileStream::begin_extent(std::uint64_t address, std::uint64_t expected_bytes) {
+  flushed_ = extent_address_ = address;
+  // A file's first page is written last, but is best allocated with its neighbours.
+  allocated_end_ = address == head_bytes ? 0 : address;
+  expected_end_ = proto::round_up(address + expected_bytes, page_bytes);
+  crc32_ = 0;
+}
+
+void FileStream::give_back(Bytes memory) {
+  const auto overlaps = [&](Bytes bytes) {
+    return !bytes.empty() && std::less()(bytes.data(), memory.data() + memory.size()) &&
+           std::less()(memory.data(), bytes.data() + bytes.size());
+  };
+  // Also what was borrowed since, so that it is under way while this waits.
+  flush_borrowed(true);
+  while (std::any_of(writes_.begin(), writes_.end(),
+                     [&](const Write& write) { return overlaps(write.bytes); })) {
+    complete_one();
+  }
 }
 
 std::uint64_t FileStream::copy(Bytes bytes) {
@@ -110,10 +129,10 @@ void FileStream::flush_staged() {
 }
 
 void FileStream::start(Write write) {
-  if (const std::uint64_t end = write.offset + write.bytes.size(); end > allocated_bytes_) {
-    const std::uint64_t wanted = std::clamp(expected_bytes_, end, end + allocate_ahead_bytes);
-    means_.files.preallocate(file_, allocated_bytes_, wanted - allocated_bytes_);
-    allocated_bytes_ = wanted;
+  if (const std::uint64_t end = write.offset + write.bytes.size(); end > allocated_end_) {
+    const std::uint64_t wanted = std::clamp(expected_end_, end, end + allocate_ahead_bytes);
+    means_.files.preallocate(file_, allocated_end_, wanted - allocated_end_);
+    allocated_end_ = wanted;
   }
   while (outstanding_ == writes_.size()) complete_one();
   auto* entry = std::find_if(writes_.begin(), writes_.end(),
@@ -147,10 +166,24 @@ void FileStream::complete_one() {
   }
 }
 
-std::uint32_t FileStream::finish(Bytes head) {
+core::Extent FileStream::end_extent() {
+  flush_borrowed(true);
+  pad_to_page();
+  flush_staged();
+  while (outstanding_ > 0) complete_one();
+  return {extent_address_, flushed_ - extent_address_, crc32_};
+}
+
+void FileStream::sync() {
+  means_.files.sync(std::move(file_), path_);
+}
+
+std::uint32_t FileStream::finish(Bytes head, std::vector<core::Extent> others) {
   flush_borrowed(true);
   const std::uint64_t size_bytes = position();
-  const std::uint32_t crc32 = join_crc32(crc32_of(head), crc32_, size_bytes - head_bytes);
+  others.push_back({0, head.size(), crc32_of(head)});
+  others.push_back({extent_address_, size_bytes - extent_address_, crc32_});
+  const std::uint32_t crc32 = crc32_of_file(std::move(others));
   pad_to_page();
   flush_staged();
   flushed_ = 0;

@@ -1,6 +1,6 @@
-// Writes one file from front to back, in whole pages as O_DIRECT needs, and takes its checksum on
-// the way. Borrowed bytes go to the disk from where they lie if they are aligned as the file is;
-// the rest goes through staging buffers. One thread. Failures are thrown as Error.
+// Writes extents of a file, each from front to back in whole pages as O_DIRECT needs, and takes
+// their checksums on the way. Borrowed bytes go to the disk from where they lie if they are aligned
+// as the file is; the rest goes through staging buffers. One thread. Failures are thrown as Error.
 #pragma once
 
 #include <array>
@@ -9,11 +9,12 @@
 #include <optional>
 #include <vector>
 
-#include "daemon/output/storage.hpp"
+#include "daemon/core/work.hpp"
+#include "daemon/output/tile_sink.hpp"
 
 namespace offramp::output {
 
-class FileStream {
+class FileStream final : public TileSink {
  public:
   static constexpr std::size_t buffer_bytes = std::size_t{1} << 20;
   static constexpr std::size_t buffer_count = 8;
@@ -25,22 +26,27 @@ class FileStream {
     std::atomic<std::uint64_t>& progress;  // counts the bytes written, for other threads
   };
 
-  // The stream starts after the file's head. expected_bytes is a guess at the size.
-  FileStream(Means means, Path path, bool direct, std::uint64_t expected_bytes);
+  // Others may be writing other extents.
+  FileStream(Means means, Path path, bool direct);
   FileStream(const FileStream&) = delete;
   FileStream& operator=(const FileStream&) = delete;
   // Waits for every write, since their memory is about to be reused.
-  ~FileStream();
+  ~FileStream() override;
 
   std::uint64_t position() const { return flushed_ + staged_bytes_ + borrowed_.size(); }
 
-  // Both return the address of the bytes. With may_pad, a gap may be left before them.
-  std::uint64_t copy(Bytes bytes);
-  // The bytes must stay as they are for as long as the stream lives.
-  std::uint64_t borrow(Bytes bytes, bool may_pad);
+  // address starts a page. expected_bytes is a guess at the size.
+  void begin_extent(std::uint64_t address, std::uint64_t expected_bytes);
+  std::uint64_t copy(Bytes bytes) override;
+  std::uint64_t borrow(Bytes bytes, bool may_pad) override;
+  void give_back(Bytes memory) override;
+  // Pads the extent to a page, and waits for every write.
+  core::Extent end_extent();
+  void sync();
 
-  // Writes the head, waits for every write, and syncs. Returns the file's checksum.
-  std::uint32_t finish(Bytes head);
+  // Instead of those two, for the file's last extent: also writes the head, and ends the file at
+  // the position. Returns the file's checksum.
+  std::uint32_t finish(Bytes head, std::vector<core::Extent> others = {});
 
   bool is_direct() const { return is_direct_; }
 
@@ -63,11 +69,12 @@ class FileStream {
   Path path_;
   os::Fd file_;
   bool is_direct_ = false;
-  std::uint64_t expected_bytes_;
-  std::uint64_t allocated_bytes_ = 0;
+  std::uint64_t extent_address_ = 0;
+  std::uint64_t expected_end_ = 0;
+  std::uint64_t allocated_end_ = 0;
 
   // In the file's order: what was given to the queue, what is staged, what is borrowed.
-  std::uint64_t flushed_;
+  std::uint64_t flushed_ = 0;
   std::optional<std::size_t> buffer_;
   std::size_t staged_bytes_ = 0;
   Bytes borrowed_;

@@ -2,44 +2,122 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
 namespace offramp::output {
 
 RunOutputs::RunOutputs(const Backends& backends, config::Config config, std::string name,
-                       core::RunId id, const std::string& holder,
-                       std::vector<std::string>& warnings)
-    : backends_(backends), config_(std::move(config)), name_(std::move(name)) {
-  // Two names may lead to one directory.
-  std::set<Path> directories;
+                       core::RunId id)
+    : backends_(backends),
+      config_(std::move(config)),
+      name_(std::move(name)),
+      id_(fmt::format("{:016x}", id)) {}
+
+// Two names may lead to one directory.
+std::set<Path> RunOutputs::directories() const {
+  std::set<Path> all;
+  for (const config::Output& output : config_.outputs) {
+    all.insert(std::filesystem::weakly_canonical(output.directory));
+  }
+  return all;
+}
+
+std::string RunOutputs::probe_name() const {
+  return fmt::format(".offramp-{}.probe", id_);
+}
+
+void RunOutputs::lead(const std::string& holder, std::vector<std::string>& warnings) {
   for (const config::Output& output : config_.outputs) {
     backends_.files.make_directories(output.directory);
-    directories.insert(std::filesystem::canonical(output.directory));
   }
-  for (const Path& directory : directories) {
+  for (const Path& directory : directories()) {
     if (!locks_.emplace_back(directory, holder, config_.daemon.close_timeout_s).is_effective()) {
       warnings.push_back(directory.string() +
                          " has no locks: nothing keeps a second run out of it");
     }
   }
-  for (const config::Output& output : config_.outputs) {
-    Series& series = series_.emplace_back(backends_.files, output, fmt::format("{:016x}", id));
-    for (std::string& warning : series.take_warnings()) warnings.push_back(std::move(warning));
+  for (std::uint32_t output = 0; output < config_.outputs.size(); ++output) {
+    for (std::string& warning : series_of(output, {}).take_warnings()) {
+      warnings.push_back(std::move(warning));
+    }
   }
-  backends_.files.make_directories(config_.daemon.scratch);
-  create_scratch();  // to fail now, and not in the middle of the run
+  look_around();
 }
 
-WriteResult RunOutputs::write(StepWriter& writer, const core::action::Write& order,
-                              const Segments& segments) {
-  return writer.write({config_, name_, order.output, *order.step, segments, order.effort,
-                       series_[order.output].temporary_path(order.step->number), progress_});
+void RunOutputs::leave_probes() {
+  for (const Path& directory : directories()) backends_.files.append(directory / probe_name(), id_);
+}
+
+// A directory of the same name proves nothing: it may be on this node's own disk.
+void RunOutputs::follow() {
+  for (const config::Output& output : config_.outputs) {
+    if (!backends_.files.read(output.directory / probe_name(), [](std::string_view) {})) {
+      throw Error(Status::storage,
+                  fmt::format("it does not see rank 0's directory {}, which must be on a file "
+                              "system that all nodes share",
+                              output.directory.string()));
+    }
+    backends_.files.create_scratch(output.directory);
+  }
+  look_around();
+}
+
+void RunOutputs::look_around() {
+  backends_.files.make_directories(config_.daemon.scratch);
+  create_scratch();  // to fail now, and not in the middle of the run
+  for (const config::Output& output : config_.outputs) {
+    const Path manifest = manifest_path(output.directory, output.name);
+    stripes_bytes_.push_back(output.stripe_bytes > 0 ? output.stripe_bytes : backends_.files.stripe_bytes(manifest));
+  }
+}
+
+void RunOutputs::remove_probes() {
+  for (const config::Output& output : config_.outputs) {
+    std::error_code ignored;  // a probe that stays does no harm
+    std::filesystem::remove(output.directory / probe_name(), ignored);
+  }
+}
+
+Path RunOutputs::directory_of(std::uint32_t output, const core::Seat& seat) const {
+  const Path& directory = config_.outputs.at(output).directory;
+  return seat.kind == core::Seat::Kind::apart
+             ? directory / fmt::format("rescued-{}-{}", id_, seat.leader)
+             : directory;
+}
+
+Path RunOutputs::temporary_path(const core::FileId& file) const {
+  return directory_of(file.output, file.seat) /
+         temporary_name(config_.outputs.at(file.output).name, file.step, id_, file.epoch);
+}
+
+void RunOutputs::discard(const core::FileId& file) {
+  backends_.files.remove(temporary_path(file));
+}
+
+Series& RunOutputs::series_of(std::uint32_t output, const core::Seat& seat) {
+  const std::lock_guard lock(shelves_mutex_);
+  if (const auto found = shelves_.find({seat, output}); found != shelves_.end()) {
+    return found->second.series;
+  }
+  config::Output placed = config_.outputs.at(output);
+  placed.directory = directory_of(output, seat);
+  backends_.files.make_directories(placed.directory);
+  return shelves_.try_emplace({seat, output}, backends_.files, std::move(placed), id_)
+      .first->second.series;
 }
 
 std::vector<std::string> RunOutputs::publish(core::action::Publish& order) {
-  series_[order.output].publish(order.outcomes, order.resumed_from);
+  const std::shared_lock lock(closing_mutex_);
+  Series* series = nullptr;
+  try {
+    series = &series_of(order.output, order.seat);
+  } catch (const std::exception& error) {
+    for (core::Outcome& outcome : order.outcomes) {
+      outcome = {outcome.step, outcome.time, StepState::failed, error.what()};
+    }
+    return {};
+  }
+  series->publish(order.outcomes, order.resumed_from);
   ++publish_counts_.at(order.output);
-  return series_[order.output].take_warnings();
+  return series->take_warnings();
 }
 
 os::Fd RunOutputs::create_scratch() {
@@ -53,9 +131,11 @@ void RunOutputs::mark_draining() {
 
 std::string RunOutputs::close() {
   std::string fault;
-  for (Series& series : series_) {
+  const std::lock_guard closing(closing_mutex_);
+  for (auto& [key, shelf] : shelves_) {
     try {
-      series.close();
+      shelf.series.close();
+      if (key.first.kind == core::Seat::Kind::successor) shelf.series.sweep();
     } catch (const std::exception& error) {
       fault = fmt::format("the manifest lacks some steps: {}", error.what());
     }

@@ -1,12 +1,14 @@
 // All that one run has on storage: its locked directories, a series for each output, and the
-// stored steps that it may read back. Every call but the first three may block, so workers make
+// stored steps that it may read back. Every call after the constructor may block, so workers make
 // them. They may overlap, but for two publishes of one output.
 #pragma once
 
 #include <array>
 #include <atomic>
-#include <deque>
+#include <map>
 #include <mutex>
+#include <set>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -23,11 +25,22 @@ class RunOutputs {
   // The bytes that its writers have stored.
   std::uint64_t progress() const { return progress_; }
 
-  // holder names the run to another that wants its directories. Throws Error.
-  RunOutputs(const Backends& backends, config::Config config, std::string name, core::RunId id,
-             const std::string& holder, std::vector<std::string>& warnings);
+  std::atomic<std::uint64_t>& progress_counter() { return progress_; }
+  // Of each output. Known once lead or follow has returned.
+  const std::vector<std::uint64_t>& stripes_bytes() const { return stripes_bytes_; }
+  Path temporary_path(const core::FileId& file) const;
 
-  WriteResult write(StepWriter& writer, const core::action::Write& order, const Segments& segments);
+  RunOutputs(const Backends& backends, config::Config config, std::string name, core::RunId id);
+
+  // For member 0: takes the directories, and if it has peers leaves a probe in each. Throw Error.
+  // holder names the run to another that wants them.
+  void lead(const std::string& holder, std::vector<std::string>& warnings);
+  void leave_probes();
+  // For the others: throws Error unless this node sees the probes, and can write beside them.
+  void follow();
+  void remove_probes();
+
+  void discard(const core::FileId& file);
   // Completes the outcomes, and returns warnings.
   std::vector<std::string> publish(core::action::Publish& order);
   os::Fd create_scratch();
@@ -41,13 +54,29 @@ class RunOutputs {
   Path checked_file(std::uint32_t output, std::int64_t step);
 
  private:
+  struct Shelf {
+    Shelf(FileSystem& files, config::Output placed, const std::string& run)
+        : output(std::move(placed)), series(files, output, run) {}
+    config::Output output;
+    Series series;
+  };
+
   const config::Output& output_at(std::uint32_t output) const;
+  Path directory_of(std::uint32_t output, const core::Seat& seat) const;
+  std::set<Path> directories() const;
+  std::string probe_name() const;
+  void look_around();
+  Series& series_of(std::uint32_t output, const core::Seat& seat);
 
   const Backends& backends_;
   config::Config config_;
   std::string name_;
+  std::string id_;
   std::atomic<std::uint64_t> progress_ = 0;
-  std::deque<Series> series_;
+  std::vector<std::uint64_t> stripes_bytes_;
+  std::mutex shelves_mutex_;
+  std::map<std::pair<core::Seat, std::uint32_t>, Shelf> shelves_;
+  std::shared_mutex closing_mutex_;  // close waits for the publishes of a seat that was left
   std::mutex locks_mutex_;
   std::vector<os::DirectoryLock> locks_;
   std::mutex checked_mutex_;

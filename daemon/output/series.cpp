@@ -37,6 +37,12 @@ std::pair<std::int64_t, std::int64_t> durable_range(const Manifest& manifest) {
 
 }  // namespace
 
+std::string temporary_name(const std::string& output, std::int64_t step, const std::string& run,
+                           std::uint32_t epoch) {
+  return fmt::format(".{}.{}-{}{}", step_file_name(output, step, StepState::durable), run, epoch,
+                     temporary_suffix);
+}
+
 Series::Series(FileSystem& files, const config::Output& output, std::string run)
     : files_(files), output_(output), run_(std::move(run)) {
   Manifest manifest = read_manifest(files_, output_.directory, output_.name);
@@ -54,30 +60,54 @@ Series::Series(FileSystem& files, const config::Output& output, std::string run)
   xdmf_.keep_only(first, last);
   if (manifest.unfinished) carry_out(*manifest.unfinished);
 
+  for (const auto& [step, entry] : manifest.entries) {
+    if (entry.run == run_) inherited_[step] = entry.outcome;
+  }
+  remove_temporaries(false);
+}
+
+void Series::remove_temporaries(bool own) {
   for (const std::string& name : files_.list(output_.directory)) {
-    if (name.starts_with('.') && name.ends_with(temporary_suffix) &&
-        step_of_file(output_.name, name.substr(1, name.size() - 1 - temporary_suffix.size()))) {
+    if (!name.starts_with('.') || !name.ends_with(temporary_suffix)) continue;
+    const std::size_t mark = name.rfind('.', name.size() - temporary_suffix.size() - 1);
+    if (mark > 0 && step_of_file(output_.name, name.substr(1, mark - 1)) &&
+        name.substr(mark + 1).starts_with(run_ + '-') == own &&
+        !stranded_.contains(output_.directory / name)) {
       files_.remove(output_.directory / name);
     }
   }
 }
 
-Path Series::temporary_path(std::int64_t step) const {
-  return output_.directory / fmt::format(".{}{}",
-                                         step_file_name(output_.name, step, StepState::durable),
-                                         temporary_suffix);
+void Series::sweep() {
+  remove_temporaries(true);
+}
+
+Path Series::temporary_path(std::int64_t step, std::uint32_t epoch) const {
+  return output_.directory / temporary_name(output_.name, step, run_, epoch);
 }
 
 void Series::publish(std::vector<core::Outcome>& outcomes,
                      std::optional<std::int64_t> resumed_from) {
+  if (inherited_.empty()) return publish_new(outcomes, resumed_from);
+  for (core::Outcome& outcome : outcomes) {
+    std::vector one{outcome};
+    const auto known = inherited_.find(outcome.step);
+    if (known == inherited_.end()) publish_new(one, resumed_from);
+    outcome = known == inherited_.end() ? one[0] : known->second;
+  }
+}
+
+void Series::publish_new(std::vector<core::Outcome>& outcomes,
+                         std::optional<std::int64_t> resumed_from) {
   for (core::Outcome& outcome : outcomes) {
     if (!first_step_) first_step_ = outcome.step;
     if (!has_file(outcome)) continue;
     try {
       give_name(outcome, resumed_from);
     } catch (const std::exception& error) {
+      const Path& path = *stranded_.insert(temporary_path(outcome.step, outcome.epoch)).first;
       fail(outcome, fmt::format("{}. Its data is in {} until the next run starts", error.what(),
-                                temporary_path(outcome.step).string()));
+                                path.string()));
     }
   }
   xdmf_.add(outcomes);  // first, so that no crash leaves a durable step unlisted
@@ -103,7 +133,7 @@ void Series::give_name(const core::Outcome& outcome, std::optional<std::int64_t>
     if (names_in(files_, output_.directory).contains(name)) set_aside({name}, std::nullopt);
     early_files_.insert(name);
   }
-  files_.rename(temporary_path(outcome.step), output_.directory / name);
+  files_.rename(temporary_path(outcome.step, outcome.epoch), output_.directory / name);
 }
 
 // Goes by the directory, not by the manifest, so that no file is ever in the way or overwritten.

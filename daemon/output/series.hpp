@@ -20,15 +20,23 @@
 
 namespace offramp::output {
 
+// Of a step's file while a run writes it.
+std::string temporary_name(const std::string& output, std::int64_t step, const std::string& run,
+                           std::uint32_t epoch);
+
 class Series {
  public:
   // Finishes what a crashed run left undone. Throws Error if the output cannot be written.
+  // Another of this run's daemons may have published here before: its word on a step stands.
   Series(FileSystem& files, const config::Output& output, std::string run);
 
-  Path temporary_path(std::int64_t step) const;
+  Path temporary_path(std::int64_t step, std::uint32_t epoch = 0) const;
 
   // Never throws: a step that cannot be published becomes failed.
   void publish(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
+
+  // Removes what this run's lost daemons were writing.
+  void sweep();
 
   // Throws Error if some outcome could not be recorded.
   void close();
@@ -36,6 +44,8 @@ class Series {
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
 
  private:
+  void publish_new(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
+  void remove_temporaries(bool own);
   void give_name(const core::Outcome& outcome, std::optional<std::int64_t> resumed_from);
   void supersede(std::int64_t from);
   void set_aside(std::vector<std::string> names, std::optional<std::int64_t> from);
@@ -51,6 +61,8 @@ class Series {
   bool has_superseded_ = false;
   std::set<std::string> early_files_;  // our own partial ones, from before that
   std::deque<std::int64_t> kept_;      // the durable steps, if there is a keep_last
+  std::map<std::int64_t, core::Outcome> inherited_;
+  std::set<Path> stranded_;  // whole files that could not be given their names
   bool may_be_torn_ = false;
   std::string unrecorded_;
   std::vector<std::string> warnings_;

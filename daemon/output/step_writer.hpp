@@ -1,19 +1,17 @@
-// Writes one output's file of one step, under a temporary name, and syncs it. A writer owns its
-// workspace and its queue, and is used by one thread at a time.
+// Does one task on a step's file, under the file's temporary name, and syncs what it wrote. A
+// writer owns its workspace and its queue, and is used by one thread at a time.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "daemon/config/config.hpp"
-#include "daemon/core/events.hpp"
 #include "daemon/output/file_format.hpp"
 #include "daemon/output/file_stream.hpp"
-#include "daemon/output/tile_source.hpp"
+#include "daemon/output/part_writer.hpp"
 
 namespace offramp::output {
 
@@ -24,21 +22,11 @@ struct Backends {
   // Never fails: if the best queue is refused, it gives another and says why in `refusal`.
   std::function<std::unique_ptr<WriteQueue>(config::Io io, std::string& refusal)> make_queue;
   std::function<std::unique_ptr<Codecs>()> make_codecs;
-};
-
-struct WriteJob {
-  const config::Config& config;
-  const std::string& run_name;
-  std::uint32_t output;
-  const core::Step& step;
-  const Segments& segments;
-  core::Effort effort;
-  Path path;
-  std::atomic<std::uint64_t>& progress;
+  std::function<std::unique_ptr<peers::Transport>(const peers::NetworkChoice&)> make_transport;
 };
 
 struct WriteResult {
-  core::Outcome outcome;
+  core::event::Worked worked;
   std::string method;  // such as "io_uring with O_DIRECT"
   std::vector<std::string> warnings;
 };
@@ -46,12 +34,12 @@ struct WriteResult {
 class StepWriter {
  public:
   // The most that a writer uses, with its codecs.
-  static constexpr std::uint64_t workspace_bytes = std::uint64_t{20} << 20;
+  static constexpr std::uint64_t workspace_bytes = std::uint64_t{32} << 20;
 
   explicit StepWriter(const Backends& backends) : backends_(backends) {}
 
-  // Never throws. After a failure there is no file.
-  WriteResult write(const WriteJob& job);
+  // Never throws. After a failure the file is the leader's to discard.
+  WriteResult work(const WriteJob& job);
 
  private:
   struct Queue {
@@ -59,9 +47,12 @@ class StepWriter {
     std::string refusal;
   };
 
-  void write_file(const WriteJob& job, WriteResult& result);
-  DatasetLayout write_dataset(const core::Dataset& dataset, Encoding encoding,
-                              const Segments& segments, FileStream& stream);
+  void prepare(const WriteJob& job);
+  FileStream::Means means_for(const WriteJob& job);
+  void note_method(const WriteJob& job, const FileStream& stream, WriteResult& result);
+  void work(const PartMeans& means, const core::task::Write& task, WriteResult& result);
+  void work(const PartMeans& means, const core::task::Carry& task, WriteResult& result);
+  void work(const PartMeans& means, const core::task::Finish& task, WriteResult& result);
 
   const Backends& backends_;
   std::map<config::Io, Queue> queues_;
@@ -69,6 +60,9 @@ class StepWriter {
   os::Mapping staging_;
   os::Mapping tile_;
   os::Mapping band_;
+  os::Mapping spool_;
+  std::shared_ptr<peers::Landing> landing_;
+  const peers::Transport* transport_ = nullptr;  // that the landing is of
 };
 
 }  // namespace offramp::output

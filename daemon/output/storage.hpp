@@ -43,12 +43,14 @@ class FileSystem {
  public:
   virtual ~FileSystem() = default;
 
-  // Creates or empties a file.
-  virtual os::Fd create(const Path& path) = 0;
+  // Creates a file, or opens one that others are writing to as well.
+  virtual os::Fd open_shared(const Path& path) = 0;
   // Returns whether the file now bypasses the page cache.
   virtual bool set_direct(const os::Fd& file, bool direct) = 0;
   // Only a hint.
   virtual void preallocate(const os::Fd& file, std::uint64_t offset, std::uint64_t size_bytes) = 0;
+  // Syncs the file and closes it.
+  virtual void sync(os::Fd file, const Path& path) = 0;
   // Cuts the file to its size, syncs it and closes it.
   virtual void finish(os::Fd file, std::uint64_t size_bytes, const Path& path) = 0;
   // A file with no name.
@@ -72,6 +74,8 @@ class FileSystem {
   virtual void make_directories(const Path& path) = 0;
   virtual void sync_directory(const Path& path) = 0;
 
+  // The unit in which the file system spreads and locks a file; a page if it has none.
+  virtual std::uint64_t stripe_bytes(const Path& file) = 0;
   virtual std::vector<std::string> list(const Path& directory) = 0;
   // Hands over the file piece by piece. False if it does not exist.
   virtual bool read(const Path& path, const std::function<void(std::string_view)>& take) = 0;

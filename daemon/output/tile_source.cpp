@@ -49,37 +49,67 @@ core::Place after(core::Place place, std::uint64_t offset_bytes) {
   return {place.segment, place.offset + offset_bytes};
 }
 
+// Visits the runs of a region that are contiguous both in memory and in another array, with the
+// position of each and its length.
+template <typename Visit>
+void for_each_run(const Box& region, const Box& memory, const Box& array, Visit visit) {
+  Box runs = region;
+  std::int64_t length = 1;
+  for (std::size_t d = std::max(contiguous_from(region.count, memory.count),
+                                contiguous_from(region.count, array.count));
+       d < runs.count.size(); ++d) {
+    length *= std::exchange(runs.count[d], 1);
+  }
+  Dims position = runs.start;
+  do {
+    visit(position, length);
+  } while (core::advance(position, runs));
+}
+
 }  // namespace
 
-void Segments::add(core::SegmentId id, std::shared_ptr<const SegmentBytes> bytes) {
-  segments_.emplace(id, std::move(bytes));
+void TileSource::stop_after(const core::Tile& tile) {
+  end_ = offset_in(core::whole(dataset_.shape), tile.box.start) + core::volume(tile.box.count);
 }
 
-const std::byte* Segments::address(core::Place place) const {
-  const SegmentBytes& segment = *segments_.at(place.segment);
-  return segment.scratch ? nullptr : segment.memory.bytes().data() + place.offset;
-}
-
-void Segments::read(core::Place place, std::span<std::byte> to) const {
-  if (const std::byte* from = address(place)) {
-    std::memcpy(to.data(), from, to.size());
-  } else {
-    os::read_at(segments_.at(place.segment)->scratch.get(), place.offset, to, "a scratch file");
+std::vector<Range> TileSource::remote_ranges(const core::Tile& tile) const {
+  const std::size_t element_bytes = size_of(dataset_.variable->type);
+  std::vector<Range> ranges;
+  for (const std::uint32_t index : tile.pieces) {
+    const core::Piece& piece = dataset_.pieces[index];
+    if (!segments_.is_remote(piece.block->place)) continue;
+    const std::optional<Box> region = core::intersect(piece.box, tile.box);
+    if (!region) continue;
+    const Box memory = memory_of(piece);
+    const Range block =
+        segments_.rest_of(piece.block->place, core::volume(memory.count) * element_bytes);
+    const std::size_t first = ranges.size();
+    std::uint64_t end = 0;
+    for_each_run(*region, memory, memory, [&](const Dims& position, std::int64_t length) {
+      const std::uint64_t offset = offset_in(memory, position) * element_bytes;
+      if (ranges.size() == first || offset > end + Fetcher::max_gap_bytes) {
+        ranges.push_back(block.slice(end = offset, 0));
+      }
+      const std::uint64_t new_end = offset + length * element_bytes;
+      ranges.back().size_bytes += new_end - std::exchange(end, new_end);
+    });
   }
+  return ranges;
 }
 
 std::optional<Bytes> TileSource::view(const core::Tile& tile) const {
   if (tile.pieces.empty()) return std::nullopt;
   const core::Piece& top = dataset_.pieces[tile.pieces.back()];
-  const std::byte* base = segments_.address(top.block->place);
-  if (base == nullptr || !core::contains(top.box, tile.box)) return std::nullopt;
+  if (!core::contains(top.box, tile.box)) return std::nullopt;
   const Box memory = memory_of(top);
   for (std::size_t d = contiguous_from(tile.box.count, memory.count); d-- > 0;) {
     if (tile.box.count[d] != 1) return std::nullopt;
   }
   const std::size_t element_bytes = size_of(dataset_.variable->type);
-  return Bytes(base + offset_in(memory, tile.box.start) * element_bytes,
-               core::volume(tile.box.count) * element_bytes);
+  const std::size_t size_bytes = core::volume(tile.box.count) * element_bytes;
+  const std::byte* first = segments_.view(
+      after(top.block->place, offset_in(memory, tile.box.start) * element_bytes), size_bytes);
+  return first != nullptr ? std::optional(Bytes(first, size_bytes)) : std::nullopt;
 }
 
 void TileSource::fill(std::span<std::byte> to) const {
@@ -94,16 +124,9 @@ void TileSource::copy(const core::Piece& piece, const Box& region, const Box& ar
                       std::byte* to) const {
   const std::size_t element_bytes = size_of(dataset_.variable->type);
   const Box memory = memory_of(piece);
-  Box runs = region;
-  std::size_t run_bytes = element_bytes;
-  for (std::size_t d = std::max(contiguous_from(region.count, memory.count),
-                                contiguous_from(region.count, array.count));
-       d < runs.count.size(); ++d) {
-    run_bytes *= std::exchange(runs.count[d], 1);
-  }
   const std::byte* base = segments_.address(piece.block->place);
-  Dims position = runs.start;
-  do {
+  for_each_run(region, memory, array, [&](const Dims& position, std::int64_t length) {
+    const std::size_t run_bytes = length * element_bytes;
     const std::uint64_t from_bytes = offset_in(memory, position) * element_bytes;
     std::byte* run = to + offset_in(array, position) * element_bytes;
     if (base != nullptr) {
@@ -111,7 +134,7 @@ void TileSource::copy(const core::Piece& piece, const Box& region, const Box& ar
     } else {
       segments_.read(after(piece.block->place, from_bytes), {run, run_bytes});
     }
-  } while (core::advance(position, runs));
+  });
 }
 
 void TileSource::assemble(const core::Tile& tile, const Dims& shape, std::span<std::byte> to) {
@@ -144,7 +167,8 @@ void TileSource::scatter(std::int64_t first_element) {
   const std::size_t element_bytes = size_of(dataset_.variable->type);
   const std::int64_t total = core::volume(dataset_.shape);
   band_start_ = first_element;
-  band_end_ = std::min<std::int64_t>(total, first_element + band_.size() / element_bytes);
+  band_end_ =
+      std::min<std::int64_t>(std::min(total, end_), first_element + band_.size() / element_bytes);
   fill(band_.first((band_end_ - band_start_) * element_bytes));
   std::vector<bool> seen((band_end_ - band_start_) / (total / dataset_.shape[0]) + 2);
   std::size_t slice = 0;
@@ -178,7 +202,7 @@ void TileSource::scatter_slice(const core::Piece& piece, std::int64_t first, std
   }
   range = {*lowest, *highest};
 
-  // Rows come from the arena as they lie, unless they have ghosts between them or are in a file.
+  // Rows come from the arena as they lie, unless they have ghosts between them or lie elsewhere.
   const std::size_t element_bytes = size_of(dataset_.variable->type);
   const std::byte* base = segments_.address(piece.block->place);
   const bool is_plain = base != nullptr && piece.block->memory_shape.empty();

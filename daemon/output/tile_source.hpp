@@ -1,36 +1,16 @@
-// Gives a dataset's values tile by tile, from the blocks in the arena or in scratch files.
+// Gives a dataset's values tile by tile, from its blocks, wherever they are.
 // One thread. Failures are thrown as Error.
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <memory>
 #include <optional>
 #include <vector>
 
 #include "daemon/core/tiling.hpp"
 #include "daemon/os/error.hpp"
-#include "daemon/output/storage.hpp"
+#include "daemon/output/segments.hpp"
 
 namespace offramp::output {
-
-// A scratch file is read, not mapped, so that a fault in it is an error and not a signal.
-struct SegmentBytes {
-  os::Mapping memory;
-  os::Fd scratch;
-};
-
-// Those that a step's blocks lie in.
-class Segments {
- public:
-  void add(core::SegmentId id, std::shared_ptr<const SegmentBytes> bytes);
-  // nullptr in a scratch file.
-  const std::byte* address(core::Place place) const;
-  void read(core::Place place, std::span<std::byte> to) const;
-
- private:
-  std::map<core::SegmentId, std::shared_ptr<const SegmentBytes>> segments_;
-};
 
 // What the ranks gave cannot be stored as this variable. The rest of the step can.
 class VariableFault : public Error {
@@ -45,7 +25,13 @@ class TileSource {
   TileSource(const core::Dataset& dataset, const Segments& segments, std::span<std::byte> band)
       : dataset_(dataset), segments_(segments), band_(band) {}
 
-  // The tile's values where they lie, if one block in the arena has them side by side.
+  // No later tile will be asked for.
+  void stop_after(const core::Tile& tile);
+
+  // What view or assemble will want from other nodes, as far as that can be told beforehand.
+  std::vector<Range> remote_ranges(const core::Tile& tile) const;
+
+  // The tile's values where they lie, if one block has them side by side in memory.
   std::optional<Bytes> view(const core::Tile& tile) const;
 
   // Puts the tile in the corner of an array of the given shape, and fill values in the rest.
@@ -66,6 +52,7 @@ class TileSource {
   std::span<std::byte> band_;
   std::int64_t band_start_ = 0;  // the elements that band_ has, counted through the dataset
   std::int64_t band_end_ = 0;
+  std::int64_t end_ = INT64_MAX;
   // The lowest and highest row in each slice of the indexes, so that most can be passed over.
   std::vector<std::pair<std::int64_t, std::int64_t>> slice_ranges_;
 };

@@ -32,11 +32,12 @@ void write_topology(Grid& grid, const Segments& segments, FileStream& stream, Fi
 
 }  // namespace
 
-std::string prepare_xdmf(const WriteJob& job, const core::Contents& contents, FileStream& stream,
-                         FileLayout& layout, std::vector<std::string>& warnings) {
-  const config::Output& output = job.config.outputs[job.output];
+std::string prepare_xdmf(const config::Output& output, const core::Step& step,
+                         const core::Contents& contents, const Segments& segments,
+                         FileStream& stream, FileLayout& layout,
+                         std::vector<std::string>& warnings) {
   if (!output.xdmf) return {};
-  const std::string file = step_file_name(output.name, job.step.number, StepState::durable);
+  const std::string file = step_file_name(output.name, step.number, StepState::durable);
   std::vector<Grid> grids = find_grids(contents, warnings);
   if (const char* fault = xdmf_name_fault(file); fault != nullptr && !grids.empty()) {
     warnings.push_back(
@@ -49,15 +50,14 @@ std::string prepare_xdmf(const WriteJob& job, const core::Contents& contents, Fi
   for (Grid& grid : grids) {
     if (grid.connectivity == nullptr || faulty.contains(grid.name)) continue;
     try {
-      write_topology(grid, job.segments, stream, layout);
+      write_topology(grid, segments, stream, layout);
     } catch (const MeshFault& fault) {
       warnings.push_back(not_shown("mesh", grid.name, fault.what()));
       faulty.insert(grid.name);
     }
   }
   std::erase_if(grids, [&](const Grid& grid) { return faulty.contains(grid.name); });
-  const double time =
-      std::isfinite(job.step.time) ? job.step.time : static_cast<double>(job.step.number);
+  const double time = std::isfinite(step.time) ? step.time : static_cast<double>(step.number);
   return xdmf_element(grids, file, time, layout);
 }
 

@@ -4,13 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "daemon/output/step_writer.hpp"
+#include "daemon/config/config.hpp"
+#include "daemon/output/file_format.hpp"
+#include "daemon/output/file_stream.hpp"
+#include "daemon/output/segments.hpp"
 
 namespace offramp::output {
 
 // Returns the element that shows a whole step, or nothing. The datasets that it needs beyond the
 // user's go to stream and layout. A faulty mesh is only a warning; storage's failures are thrown.
-std::string prepare_xdmf(const WriteJob& job, const core::Contents& contents, FileStream& stream,
-                         FileLayout& layout, std::vector<std::string>& warnings);
+std::string prepare_xdmf(const config::Output& output, const core::Step& step,
+                         const core::Contents& contents, const Segments& segments,
+                         FileStream& stream, FileLayout& layout,
+                         std::vector<std::string>& warnings);
 
 }  // namespace offramp::output

@@ -11,6 +11,7 @@ namespace event = core::event;
 using Completion = os::Workers::Completion;
 
 constexpr std::size_t max_warnings_of_run = 256;
+constexpr std::size_t max_kept_events = 32;
 
 }  // namespace
 
@@ -102,51 +103,43 @@ void Server::act(action::Retire& retire) {
 }
 
 void Server::act(action::TakeBack& order) {
-  feed(segments_.take_back(order));
+  event::TakenBack taken = segments_.take_back(order);
+  for (const core::SegmentId segment : taken.segments) exposures_.forget(segment);
+  feed(std::move(taken));
 }
 
 void Server::act(action::Free& order) {
+  exposures_.forget(order.segment);
   segments_.free(order.segment);
 }
 
-void Server::act(action::Write& order) {
-  Run& run = runs_.at(order.run);
-  ++run.writing_count;
-  // The one used last has warm buffers; the others may never need any.
-  std::shared_ptr<output::StepWriter> writer = std::move(idle_writers_.back());
-  idle_writers_.pop_back();
-  workers_.submit([this, order, writer, outputs = run.outputs,
-                   segments = segments_.segments_of(*order.step)]() -> Completion {
-    return [this, writer, id = order.run, output = order.output,
-            result = outputs->write(*writer, order, segments)] {
-      idle_writers_.push_back(writer);
-      Run& written = runs_.at(id);
-      --written.writing_count;
-      if (!result.method.empty() && written.said.insert(result.method).second) {
-        spdlog::info("run '{}': writing by {}", written.outputs->name(), result.method);
-      }
-      warn_once(id, result.warnings);
-      feed(event::Written{id, output, result.outcome});
-    };
-  });
-}
-
-void Server::act(action::Publish& order) {
-  workers_.submit([this, order, outputs = runs_.at(order.run).outputs]() mutable -> Completion {
-    const std::vector<std::string> warnings = outputs->publish(order);
-    return [this, order, warnings] {
-      warn_once(order.run, warnings);
-      feed(event::Published{order.run, order.output, order.outcomes});
-    };
-  });
+void Server::act(action::Fire& fire) {
+  Run& run = runs_.at(fire.run);
+  spdlog::info("run '{}': event '{}' fires, with scope {}{}{}", run.outputs->name(), fire.event,
+               name_of(fire.scope), fire.rank ? fmt::format(", from rank {}", *fire.rank) : "",
+               fire.sequence > 0 ? fmt::format(", as number {}", fire.sequence) : "");
+  ++run.fired_count;
+  run.fired.push_back(std::move(fire));
+  if (run.fired.size() > max_kept_events) run.fired.pop_front();
 }
 
 void Server::act(action::RunStarted& started) {
+  place(runs_.at(started.run));
+}
+
+void Server::place(const Run& run) {
   if (placement_) return;
   std::vector<std::string> bindings;
-  for (const pid_t rank : runs_.at(started.run).ranks)
-    bindings.push_back(topology_.binding_of(rank));
-  placement_ = topology_.choose(settings_->cores, settings_->cpus, bindings);
+  bindings.reserve(run.ranks.size());
+  for (const pid_t rank : run.ranks) bindings.push_back(topology_.binding_of(rank));
+  const bool is_free = options_.is_stager && settings_->cpus.empty();
+  placement_ = topology_.choose(is_free ? 0 : settings_->cores, settings_->cpus, bindings);
+  if (is_free) {
+    placement_->sentence = "staging on all of this node's cores";
+  } else if (settings_->cores == 0 && settings_->nodes > 0) {
+    placement_->sentence = "sharing the ranks' cores, so that stagers can pull";
+  }
+  topology_.give_roles(*placement_, settings_->analysis_cores);
   try {
     topology_.apply(*placement_);
     spdlog::log(placement_->is_as_asked ? spdlog::level::info : spdlog::level::warn, "{}",
@@ -157,20 +150,10 @@ void Server::act(action::RunStarted& started) {
   }
 }
 
-void Server::act(action::RunDeserted& deserted) {
-  workers_.submit([outputs = runs_.at(deserted.run).outputs]() -> Completion {
-    outputs->mark_draining();
-    return [] {};
-  });
-}
-
-void Server::act(action::CloseOutputs& order) {
-  workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs]() -> Completion {
-    return [this, id, fault = outputs->close()] { feed(event::OutputsClosed{id, fault}); };
-  });
-}
-
 void Server::act(action::RunEnded& ended) {
+  end_meeting(ended.run);
+  network_.leave(ended.run);
+  exposures_.withdraw(ended.run, std::nullopt);
   const auto run = runs_.extract(ended.run);
   const std::string& name = run.mapped().outputs->name();
   for (const std::string& pattern : run.mapped().unmatched) {

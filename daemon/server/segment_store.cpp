@@ -84,14 +84,14 @@ void SegmentStore::free(core::SegmentId segment) {
   }
 }
 
-output::Segments SegmentStore::segments_of(const core::Step& step) const {
-  output::Segments used;
+output::OwnSegments SegmentStore::segments_of(const core::Step& step) const {
+  output::OwnSegments used;
   core::SegmentId last = core::no_segment;
   const auto use = [&](core::SegmentId id) {
     // One that is missing was named before it was granted. Reading it fails that rank's step.
     if (const auto found = std::exchange(last, id) != id ? segments_.find(id) : segments_.end();
         found != segments_.end()) {
-      used.add(id, found->second.bytes);
+      used.emplace(id, found->second.bytes);
     }
   };
   for (const core::Block& block : step.blocks) {

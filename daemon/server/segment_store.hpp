@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "daemon/core/events.hpp"
-#include "daemon/output/tile_source.hpp"
+#include "daemon/output/segments.hpp"
 #include "proto/control_page.hpp"
 
 namespace offramp::server {
@@ -27,7 +27,7 @@ class SegmentStore {
   core::event::TakenBack take_back(const core::action::TakeBack& order);
   void free(core::SegmentId segment);
 
-  output::Segments segments_of(const core::Step& step) const;
+  output::OwnSegments segments_of(const core::Step& step) const;
 
  private:
   struct Segment {

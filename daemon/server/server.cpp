@@ -17,9 +17,11 @@ namespace {
 constexpr std::uint64_t listener_token = UINT64_MAX;
 constexpr std::uint64_t workers_token = UINT64_MAX - 1;
 constexpr std::uint64_t signals_token = UINT64_MAX - 2;
+constexpr std::uint64_t network_token = UINT64_MAX - 3;
 
 constexpr int messages_in_a_turn = 64;
 constexpr double beat_s = 0.5;
+constexpr double linger_poll_s = 0.005;
 // For the rank that started this daemon to connect.
 constexpr double first_client_s = 30;
 
@@ -41,10 +43,15 @@ Server::Server(Options options, Listener listener, const output::Backends& backe
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       signals_(open_signals()),
       inbox_(proto::max_message_bytes),
+      network_(backends.make_transport),
       started_s_(os::now_s()) {
   watch(listener_.fd(), listener_token);
   watch(workers_.fd(), workers_token);
   watch(signals_.get(), signals_token);
+  watch(network_.fd(), network_token);
+  if (!options_.is_stager) return;
+  sign_.emplace(options_.rendezvous, options_.node);
+  await_ticket();
 }
 
 void Server::watch(int fd, std::uint64_t token) {
@@ -66,6 +73,8 @@ bool Server::serve() {
         workers_.run_completions();
       } else if (token == signals_token) {
         take_signal();
+      } else if (token == network_token) {
+        receive_letters();
       } else {
         attend(token / 2, token % 2 == 1);
       }
@@ -82,10 +91,13 @@ bool Server::serve() {
   return first_loss_.empty();
 }
 
-// With no question open there is no timer, so an idle daemon never wakes.
-int Server::wait_ms() const {
+// With no question open and no peer there is no timer, so an idle daemon never wakes.
+int Server::wait_ms() {
   double wake_s = core_ ? core_->next_tick_s().value_or(INFINITY) : INFINITY;
-  if (options_.on_demand && last_client_ == 0) wake_s = started_s_ + first_client_s;
+  if (options_.on_demand && !options_.is_stager && !was_greeted_) {
+    wake_s = started_s_ + first_client_s;
+  }
+  if (network_.is_lingering()) wake_s = std::min(wake_s, os::now_s() + linger_poll_s);
   if (std::any_of(clients_.begin(), clients_.end(),
                   [](const auto& entry) { return entry.second.connection.has_open_question(); })) {
     wake_s = std::min(wake_s, next_beat_s_);
@@ -95,11 +107,13 @@ int Server::wait_ms() const {
              : static_cast<int>(std::ceil(std::max(wake_s - os::now_s(), 0.0) * 1000));
 }
 
-bool Server::should_leave() const {
-  if (!runs_.empty() || !workers_.is_idle()) return false;
+bool Server::should_leave() {
+  if (!runs_.empty() || !meetings_.empty() || !workers_.is_idle() || network_.is_lingering()) {
+    return false;
+  }
   if (is_draining_) return true;
   return options_.on_demand && clients_.empty() &&
-         (last_client_ > 0 || os::now_s() >= started_s_ + first_client_s);
+         (was_greeted_ || os::now_s() >= started_s_ + first_client_s);
 }
 
 void Server::accept_clients() {
@@ -153,7 +167,12 @@ void Server::dismiss(core::ClientId id, const std::string& reason) {
 
 void Server::remove(core::ClientId id) {
   const auto removed = clients_.extract(id);
-  if (!removed.empty() && core_) feed(segments_.remove_client(id));
+  if (removed.empty()) return;
+  if (const std::optional<core::RunId> run = removed.mapped().run;
+      run && meetings_.contains(*run) && meetings_.at(*run).host == id) {
+    end_meeting(*run);
+  }
+  if (core_) feed(segments_.remove_client(id));
 }
 
 Connection* Server::connection_of(core::ClientId id) {
@@ -178,7 +197,8 @@ void Server::watch_for_room() {
 void Server::take_signal() {
   signalfd_siginfo signal{};
   if (read(signals_.get(), &signal, sizeof signal) != sizeof signal) return;
-  if (!std::exchange(is_draining_, true)) {
+  if (!is_draining_) {
+    drain();
     spdlog::info("signal {}: leaving when the runs have ended; a second one ends them",
                  signal.ssi_signo);
     return;
@@ -191,6 +211,12 @@ void Server::take_signal() {
     attend(id, false);
     dismiss(id, "it was told to stop");
   }
+}
+
+void Server::drain() {
+  is_draining_ = true;
+  if (sign_) sign_->stop();
+  if (core_) feed(core::event::Drain{});
 }
 
 void Server::beat() {

@@ -2,7 +2,9 @@
 // actions. It never waits for a client or for storage: workers do whatever may block.
 //
 // server.cpp has the loop and the connections, requests.cpp the messages that are not the core's,
-// and actions.cpp what the core asks for.
+// opening.cpp and staging.cpp all that comes before a run, and status.cpp what it says of itself.
+// What the core asks for is in actions.cpp for ranks, writing.cpp for files and talking.cpp for
+// peers.
 #pragma once
 
 #include <deque>
@@ -17,7 +19,10 @@
 #include "daemon/os/placement.hpp"
 #include "daemon/os/workers.hpp"
 #include "daemon/output/run_outputs.hpp"
+#include "daemon/peers/network.hpp"
+#include "daemon/peers/rendezvous.hpp"
 #include "daemon/server/connection.hpp"
+#include "daemon/server/exposures.hpp"
 #include "daemon/server/listener.hpp"
 #include "daemon/server/segment_store.hpp"
 
@@ -27,6 +32,9 @@ struct Options {
   bool on_demand = false;                          // leave when the runs have
   std::map<std::string, std::string> flags;        // as config::Sources has them
   std::map<std::string, std::string> environment;  // its own, which beats a run's
+  bool is_stager = false;
+  output::Path rendezvous;  // a stager's
+  output::Path runtime_directory;
   std::string node;
   std::string log_path;
 };
@@ -45,6 +53,7 @@ class Server {
     pid_t pid;
     os::Fd process;  // a forked child may keep the socket open after the rank's death
     bool is_greeted = false;
+    bool has_attended = false;
     bool has_joined = false;
     bool has_job = false;
     bool wants_to_send = false;
@@ -55,25 +64,48 @@ class Server {
 
   struct Run {
     std::shared_ptr<output::RunOutputs> outputs;
+    core::MemberId self = 0;
+    std::shared_ptr<peers::Contacts> contacts = {};  // nullptr on one node
     std::vector<pid_t> ranks = {};
-    std::set<std::string> unmatched =
-        {};                           // patterns and names of the config that no variable has met
+    // The patterns and names of the config that no variable has met.
+    std::set<std::string> unmatched = {};
     std::set<std::string> said = {};  // so that a warning is logged once
     std::size_t writing_count = 0;
     std::uint64_t progress = 0;
+    std::uint64_t plan_count = 0;
+    std::uint64_t fired_count = 0;
+    std::deque<core::action::Fire> fired = {};  // the latest
+  };
+
+  // A run that is being opened.
+  struct Meeting {
+    peers::Ticket ticket = {};
+    core::ClientId host = 0;  // the first of its ranks here; none on a stager
+    std::vector<std::uint32_t> ranks = {};
+    peers::Setup setup = {};
+    core::MemberId self = 0;
+    std::shared_ptr<peers::Contacts> contacts = {};
+    std::shared_ptr<output::RunOutputs> outputs = {};
+    std::vector<std::string> warnings = {};
+    std::vector<peers::Network::Arrival> early = {};
+    // Member 0's.
+    std::shared_ptr<peers::Invitation> invitation = {};
+    std::string cards = {};
+    std::uint32_t question = 0;
   };
 
   // server.cpp
   void watch(int fd, std::uint64_t token);
-  int wait_ms() const;
+  int wait_ms();
   void accept_clients();
   void attend(core::ClientId id, bool is_dead);
   void dismiss(core::ClientId id, const std::string& reason);
   void remove(core::ClientId id);
   void watch_for_room();
   void take_signal();
+  void drain();
   void beat();
-  bool should_leave() const;
+  bool should_leave();
   // nullptr if the client is gone.
   Connection* connection_of(core::ClientId id);
   template <typename Build>
@@ -85,9 +117,6 @@ class Server {
 
   // requests.cpp. These throw core::Violation.
   void take_message(core::ClientId id, Client& client, const wire::Message& message);
-  void open_run(core::Asker asker, Client& client, const wire::Open& open);
-  void adopt_run(core::Asker asker, core::RunId id, std::uint32_t rank_count,
-                 std::shared_ptr<output::RunOutputs> outputs);
   void join_run(core::Asker asker, Client& client, const wire::Join& join);
   void read_last_step(core::Asker asker, Client& client, std::uint32_t output);
   void read_stored(core::Asker asker, Client& client, const wire::Read& read);
@@ -96,6 +125,32 @@ class Server {
   std::shared_ptr<output::RunOutputs> outputs_of(const Client& client);
   // Runs job on a worker. If it throws, that is the answer.
   void answer_by_job(core::Asker asker, Client& client, os::Workers::Job job);
+
+  // opening.cpp. Those that take a Client throw core::Violation.
+  config::Config load_config(config::Sources sources) const;
+  void open_run(core::Asker asker, Client& client, const wire::Open& open);
+  void prepare_meeting(Meeting& meeting);
+  void answer_open(core::Asker asker, Meeting meeting, bool has_peers);
+  void attend_meeting(core::Asker asker, Client& client, const wire::Attend& attend);
+  Meeting& meeting_led_by(core::ClientId id, const Client& client);
+  void take_cards(core::ClientId id, Client& client, const wire::Cards& cards);
+  void start_meeting(core::Asker asker, Client& client);
+  void pass_setup_on(Meeting& meeting, const peers::Message& letter);
+  void act(core::action::Formed& formed);
+  void take_early_letter(peers::Network::Arrival arrival);
+  void follow_run(core::RunId id, std::shared_ptr<output::RunOutputs> outputs);
+  void bow_out(core::RunId id, const std::string& reason);
+  void end_meeting(core::RunId id);
+  void settle(const config::Daemon& wanted, const std::string& run_name);
+  void adopt_run(Meeting& meeting);
+
+  // staging.cpp
+  void gather_stagers(Meeting& meeting);
+  std::uint32_t stager_cores() const;
+  void await_ticket();
+  void accept_ticket(const peers::Ticket& ticket, const peers::Card& card);
+
+  // status.cpp
   std::string status_json() const;
   std::string summary_json() const;
 
@@ -112,15 +167,32 @@ class Server {
   void act(core::action::Retire& retire);
   void act(core::action::TakeBack& order);
   void act(core::action::Free& order);
-  void act(core::action::Write& order);
-  void act(core::action::Publish& order);
+  void act(core::action::Fire& fire);
   void act(core::action::RunStarted& started);
-  void act(core::action::RunDeserted& deserted);
-  void act(core::action::CloseOutputs& order);
+  void place(const Run& run);
   void act(core::action::RunEnded& ended);
   static void act(core::action::Log& log);
   void deliver(const core::action::Grant& grant, const std::function<os::Fd()>& make);
   void warn_once(core::RunId run, const std::vector<std::string>& warnings);
+
+  // writing.cpp
+  void act(core::action::MakePlan& order);
+  std::function<void(output::Role)> role_taker() const;
+  void act(core::action::Work& order);
+  void act(core::action::Proceed& answer);
+  void act(core::action::Cancel& order);
+  void act(core::action::Discard& order);
+  void discard(const std::shared_ptr<output::RunOutputs>& outputs, const core::FileId& file);
+  void act(core::action::Publish& order);
+  void act(core::action::RunDeserted& deserted);
+  void act(core::action::CloseOutputs& order);
+
+  // talking.cpp
+  void receive_letters();
+  void take_letter(const peers::Network::Arrival& arrival);
+  void act(core::action::Send& order);
+  void act(core::action::Expose& order);
+  void act(core::action::Withdraw& order);
 
   Options options_;
   Listener listener_;
@@ -130,6 +202,8 @@ class Server {
   os::Fd epoll_;
   os::Fd signals_;
   std::vector<std::uint8_t> inbox_;
+  peers::Network network_;
+  std::optional<peers::Sign> sign_;  // a stager's
 
   // The first run settles these.
   std::optional<config::Daemon> settings_;
@@ -141,13 +215,17 @@ class Server {
   std::map<core::ClientId, Client> clients_;
   std::set<core::ClientId> touched_;  // sent to since watch_for_room
   std::map<core::RunId, Run> runs_;
+  std::map<core::RunId, Meeting> meetings_;
   SegmentStore segments_;
+  Exposures exposures_;
+  std::map<core::TaskId, std::shared_ptr<output::TaskControl>> controls_;
   std::deque<core::Event> events_;
   bool is_feeding_ = false;
   std::vector<std::shared_ptr<output::StepWriter>> idle_writers_;
 
   double started_s_;
   double next_beat_s_ = 0;
+  bool was_greeted_ = false;  // a rival daemon only knocks
   bool is_draining_ = false;
   std::uint64_t run_count_ = 0;
   core::Tally tally_{};  // of the runs that have ended

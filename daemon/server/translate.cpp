@@ -99,18 +99,38 @@ std::optional<core::Event> to_event(core::ClientId client, const wire::Message& 
     return event::AskState{asker, state->output(), state->step()};
   }
   if (const auto* resume = message.body_as_Resume()) return event::Resume{client, resume->step()};
+  if (const auto* signal = message.body_as_Signal()) {
+    return event::Signalled{client, signal->event()->str(), signal->step()};
+  }
   if (message.body_as_AwaitRoom() != nullptr) return event::AwaitRoom{asker};
   if (message.body_as_Close() != nullptr) return event::Close{asker};
   return std::nullopt;
 }
 
-core::RunPolicy to_policy(const std::string& run_name, std::uint32_t rank_count,
-                          const config::Config& config) {
-  core::RunPolicy policy{run_name, rank_count, config.daemon.close_timeout_s};
+core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup& setup) {
+  const config::Config& config = outputs.config();
+  const config::Daemon& daemon = config.daemon;
+  core::RunPolicy policy{outputs.name(), setup.rank_count, daemon.close_timeout_s};
   for (const config::Output& output : config.outputs) {
-    policy.outputs.push_back({output.name, output.patterns, output.every,
-                              output.when_full == config::WhenFull::skip, output.priority});
+    policy.outputs.push_back(
+        {output.name, output.patterns, output.every, output.when_full == config::WhenFull::skip,
+         output.priority, output.compress != config::Codec::none,
+         output.compress == config::Codec::automatic, output.compress_on == config::Side::node,
+         output.layout == config::Layout::per_node,
+         outputs.stripes_bytes().at(policy.outputs.size())});
   }
+  for (const auto& [name, scope] : config.events) policy.events.push_back({name, scope});
+
+  policy.has_roles = daemon.analysis_cores > 0;
+  const std::uint32_t cores = policy.has_roles ? daemon.analysis_cores : std::max(daemon.cores, 1);
+  policy.members.clear();
+  for (const peers::Card& card : setup.members) {
+    const bool is_stager = card.stager_cores > 0;
+    policy.members.push_back({card.node, is_stager, is_stager ? card.stager_cores : cores});
+  }
+  policy.peer_timeout_s = daemon.peer_timeout_s;
+  const bool is_synchronous = daemon.cores == 0 && daemon.nodes == 0;
+  policy.daemons_per_slot = daemon.slots && !is_synchronous ? daemon.daemons_per_slot : 0;
   return policy;
 }
 

@@ -7,6 +7,8 @@
 
 #include "daemon/config/config.hpp"
 #include "daemon/core/events.hpp"
+#include "daemon/output/run_outputs.hpp"
+#include "daemon/peers/papers.hpp"
 #include "daemon/server/connection.hpp"
 
 namespace offramp::server {
@@ -28,8 +30,8 @@ std::vector<T> copy_of(const flatbuffers::Vector<T>& vector) {
 // Nothing if the message is not one for the core.
 std::optional<core::Event> to_event(core::ClientId client, const wire::Message& message);
 
-core::RunPolicy to_policy(const std::string& run_name, std::uint32_t rank_count,
-                          const config::Config& config);
+// All but who this member is.
+core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup& setup);
 
 // What a rank needs of the config: the answers to Join that come before Joined.
 void send_config(Connection& connection, std::uint32_t question, const config::Config& config);

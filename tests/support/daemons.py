@@ -35,7 +35,13 @@ def stalled(sandbox, step, output="sim", directory="sim-output"):
 
     The kernel holds up whoever opens a file on which another process has a lease, by default for
     45 s at most."""
-    path = sandbox.dir / directory / f".{output}-{step:08}.h5.tmp"
+    (run,) = {
+        run["id"]
+        for daemon in sandbox.statuses()
+        for run in daemon["runs"]
+        if (sandbox.dir / directory).parent == Path(run["directory"]).parent
+    }
+    path = sandbox.dir / directory / f".{output}-{step:08}.h5.{run}-0.tmp"
     path.touch()
     with path.open() as file:
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored, unlike SIGIO

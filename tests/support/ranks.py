@@ -37,6 +37,7 @@ MESH_KINDS = ["uniform", "rectilinear", "curvilinear", "unstructured", "points",
 MAX_ARGUMENTS = 9
 TAKES_RUN = {
     *("begin_step", "end_step", "flush", "resume", "last_step", "inquire_stored", "read_text"),
+    "signal",
     *("set_attribute", "set_text_attribute", "set_parameter", "get_parameter"),
     *("set_real_parameter", "get_real_parameter"),
 }
@@ -201,7 +202,8 @@ class Job:
     """mpi is "openmpi", "mpich", or None for one process without MPI."""
 
     def __init__(self, sandbox, size=None, name="sim", config=None, mpi="openmpi", **options):
-        """options: env; prefix, words before mpirun; launcher, in place of it; open=False."""
+        """options: env; prefix, words before mpirun; launcher, in place of it; open=False;
+        nodes, a name for each rank's."""
         self.name = name
         self.config = config and sandbox.config(config, f"{uuid.uuid4().hex[:8]}.toml")
         self.opens = options.get("open", True)
@@ -225,6 +227,8 @@ class Job:
             )
             ranks = [Rank(listener.accept()[0]) for _ in range(size or 1)]
         self.ranks = sorted(ranks, key=lambda rank: rank.number)
+        for rank, node in zip(self.ranks, options.get("nodes", []), strict=False):
+            rank.call("setenv", "OFFRAMP_NODE", node, 1)
         self.status = None
 
     def __iter__(self):

@@ -69,9 +69,12 @@ class Sandbox:
     def offramp(self, *arguments, **options):
         return self.run(self.bin / "offramp", *arguments, **options)
 
-    def status(self):
-        """Of the one daemon that runs."""
-        (daemon,) = json.loads(self.offramp("status", "--json").stdout)
+    def statuses(self):
+        return json.loads(self.offramp("status", "--json").stdout)
+
+    def status(self, node=None):
+        """Of the one daemon that runs, or that has this node's name."""
+        (daemon,) = [each for each in self.statuses() if node in (None, each["node"])]
         return daemon
 
     def config(self, text, name="offramp.toml"):

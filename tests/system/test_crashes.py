@@ -320,7 +320,8 @@ def test_when_every_process_is_killed_no_memory_is_left_and_the_next_run_starts(
             kill_daemon(sandbox)
             job.kill()
     assert not list(Path("/dev/shm").glob("*offramp*"))
-    assert {".offramp.lock", ".sim-00000001.h5.tmp"} < output_names(sandbox)
+    assert ".offramp.lock" in output_names(sandbox)
+    assert list((sandbox.dir / "sim-output").glob(".sim-00000001.h5.*.tmp"))
     assert sandbox.offramp("status", "--json").stdout == "[]\n"
     assert "1 durable" in sandbox.offramp("verify", "sim-output").stdout
 

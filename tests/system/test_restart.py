@@ -256,7 +256,7 @@ def test_a_crash_in_the_middle_of_superseding_is_mended_by_the_next_run(sandbox,
     *records, _ = (directory / "sim.manifest.jsonl").read_text().splitlines(keepends=True)
     assert json.loads(records[-1])["event"] == "supersede"
     (directory / "sim.manifest.jsonl").write_text("".join(records))
-    (directory / "sim-00000002.h5").rename(directory / ".sim-00000002.h5.tmp")
+    (directory / "sim-00000002.h5").rename(directory / ".sim-00000002.h5.0123456789abcdef-0.tmp")
     for path in sorted((directory / "superseded-1").iterdir())[moved:]:
         path.rename(directory / path.name)
 

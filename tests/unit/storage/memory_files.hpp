@@ -32,12 +32,16 @@ class MemoryFiles : public FileSystem {
     unsynced_.clear();
   }
 
-  os::Fd create(const Path& /*path*/) override { return {}; }
+  os::Fd open_shared(const Path& /*path*/) override { return {}; }
   bool set_direct(const os::Fd& /*file*/, bool direct) override {
     return direct || !can_leave_direct;
   }
   void preallocate(const os::Fd& /*file*/, std::uint64_t /*offset*/,
                    std::uint64_t /*size_bytes*/) override {}
+  void sync(os::Fd /*file*/, const Path& path) override {
+    call(path, [] {});
+  }
+  std::uint64_t stripe_bytes(const Path& /*file*/) override { return proto::page_bytes; }
   void finish(os::Fd /*file*/, std::uint64_t size_bytes, const Path& path) override {
     call(path, [&] { finished_bytes = size_bytes; });
   }

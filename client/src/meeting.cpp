@@ -1,0 +1,122 @@
+#include "client/src/meeting.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+#include "proto/names.hpp"
+
+namespace offramp::client {
+namespace {
+
+using Card = std::array<std::int64_t, proto::card_bytes / sizeof(std::int64_t)>;
+
+// The communicator lends only a minimum. To gather, each rank fills in its own places, and leaves
+// the largest value in the others. A batch keeps the memory fixed, whatever the number of ranks.
+constexpr std::size_t batch_values = 4096;
+using Batch = std::array<std::int64_t, batch_values>;
+
+int fail_collective() {
+  return fail(OFFRAMP_ERR_COMM, "offramp_open: a collective on the communicator failed");
+}
+
+int minimum(const offramp_comm& comm, std::int64_t* values, std::size_t count) {
+  return comm.size == 1 || comm.minimum(comm.context, values, count) == 0 ? OFFRAMP_OK
+                                                                          : fail_collective();
+}
+
+int attend(Run& run, const Invitation& invitation, Card& card, bool& has_card) {
+  Channel& channel = run.channel;
+  auto& builder = channel.compose();
+  OFFRAMP_TRY(channel.ask(wire::CreateAttend(
+      builder, channel.text({invitation.ticket.data(), invitation.ticket_bytes}), run.rank)));
+  const wire::Cards* own = channel.answer().body_as_Cards();
+  has_card = own != nullptr;
+  if (has_card && own->bytes()->size() != sizeof card) return channel.unexpected();
+  if (has_card) std::memcpy(card.data(), own->bytes()->data(), sizeof card);
+  return OFFRAMP_OK;
+}
+
+// How many ranks have a card, and how many of those come before this one.
+int count_cards(const offramp_comm& comm, bool has_card, std::size_t& count, std::size_t& before) {
+  const auto rank = static_cast<std::size_t>(comm.rank);
+  const auto size = static_cast<std::size_t>(comm.size);
+  Batch lacks;
+  for (std::size_t first = 0; first < size; first += lacks.size()) {
+    const std::size_t used = std::min(lacks.size(), size - first);
+    for (std::size_t i = 0; i < used; ++i) lacks[i] = has_card && first + i == rank ? 0 : 1;
+    OFFRAMP_TRY(minimum(comm, lacks.data(), used));
+    for (std::size_t i = 0; i < used; ++i) {
+      if (first + i == rank) before = count;
+      if (lacks[i] == 0) ++count;
+    }
+  }
+  return OFFRAMP_OK;
+}
+
+}  // namespace
+
+int agree(const offramp_comm& comm, int result) {
+  if (comm.size == 1) return result;
+  std::int64_t culprit = result < 0 ? comm.rank : comm.size;
+  struct {
+    int status;
+    Sentence sentence;
+  } verdict{result, {}};
+  std::snprintf(verdict.sentence.data(), verdict.sentence.size(), "%s", offramp_error());
+  if (comm.minimum(comm.context, &culprit, 1) != 0 ||
+      (culprit < comm.size &&
+       comm.broadcast(comm.context, &verdict, sizeof verdict, static_cast<int>(culprit)) != 0)) {
+    return fail_collective();
+  }
+  if (culprit == comm.size) return OFFRAMP_OK;
+  if (culprit == 0) return fail(verdict.status, "%s", verdict.sentence.data());
+  return fail(verdict.status, "rank %d: %s", static_cast<int>(culprit), verdict.sentence.data());
+}
+
+int survey(const offramp_comm& comm, Spread& spread) {
+  const auto node = static_cast<std::int64_t>(proto::hash_name(proto::local_address().node.data()));
+  const auto host = static_cast<std::int64_t>(proto::host_identity());
+  // The least of the complements gives the greatest.
+  std::array<std::int64_t, 4> least{node, ~node, host, ~host};
+  OFFRAMP_TRY(minimum(comm, least.data(), least.size()));
+  spread.spans_hosts = least[2] != ~least[3];
+  spread.spans_nodes = least[0] != ~least[1] || spread.spans_hosts;
+  return OFFRAMP_OK;
+}
+
+int spread_invitation(const offramp_comm& comm, Invitation& invitation) {
+  return comm.size == 1 || comm.broadcast(comm.context, &invitation, sizeof invitation, 0) == 0
+             ? OFFRAMP_OK
+             : fail_collective();
+}
+
+int introduce_daemons(const offramp_comm& comm, Run& run, const Invitation& invitation) {
+  Card card{};
+  bool has_card = false;
+  OFFRAMP_TRY(agree(comm, attend(run, invitation, card, has_card)));
+  std::size_t count = 0;
+  std::size_t own = 0;
+  OFFRAMP_TRY(count_cards(comm, has_card, count, own));
+
+  constexpr std::size_t batch_cards = batch_values / std::tuple_size_v<Card>;
+  Channel& channel = run.channel;
+  int result = OFFRAMP_OK;
+  Batch cards;
+  for (std::size_t first = 0; first < count; first += batch_cards) {
+    const std::size_t used = std::min(batch_cards, count - first);
+    cards.fill(INT64_MAX);
+    if (has_card && own >= first && own < first + used) {
+      std::copy(card.begin(), card.end(), cards.begin() + (own - first) * card.size());
+    }
+    OFFRAMP_TRY(minimum(comm, cards.data(), used * card.size()));
+    if (comm.rank != 0 || result != OFFRAMP_OK) continue;
+    auto& builder = channel.compose();
+    result = channel.tell(wire::CreateCards(
+        builder, channel.text({reinterpret_cast<const char*>(cards.data()), used * sizeof card})));
+  }
+  if (comm.rank == 0 && result == OFFRAMP_OK) result = channel.ask(wire::CreateMeet(channel.compose()));
+  return agree(comm, result);
+}
+
+}  // namespace offramp::client

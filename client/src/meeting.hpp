@@ -1,0 +1,35 @@
+// The collectives of opening a run. Whatever goes wrong on one rank, all go through the same ones
+// and return the same error.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "client/src/run.hpp"
+
+namespace offramp::client {
+
+struct Spread {
+  bool spans_nodes = false;
+  bool spans_hosts = false;
+};
+
+// What rank 0 tells the others.
+struct Invitation {
+  std::uint64_t run = 0;
+  proto::Address address{};
+  std::size_t ticket_bytes = 0;  // none if the run has one daemon
+  std::array<char, proto::max_ticket_bytes> ticket{};
+};
+
+// Gives every rank the result, and the sentence, of the lowest rank that failed.
+int agree(const offramp_comm& comm, int result);
+
+int survey(const offramp_comm& comm, Spread& spread);
+int spread_invitation(const offramp_comm& comm, Invitation& invitation);
+
+// Introduces the daemons to each other: see daemon/server/opening.cpp. Every rank has reached its
+// own.
+int introduce_daemons(const offramp_comm& comm, Run& run, const Invitation& invitation);
+
+}  // namespace offramp::client

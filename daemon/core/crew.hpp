@@ -1,0 +1,62 @@
+// Shares the daemon's writers among the tasks of all runs, and holds writes back until their slots.
+//
+// A task that has its address waits for its slot in the queue. One that compresses starts at once,
+// and waits when it is first told where to write.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+
+#include "daemon/core/arena.hpp"
+#include "daemon/core/events.hpp"
+
+namespace offramp::core {
+
+class Crew {
+ public:
+  struct Job {
+    RunId run = 0;
+    Task task;
+    int priority = 0;
+    double slot_s = 0;  // it does not write before
+    TaskId id = 0;
+    bool is_running = false;
+    std::uint64_t leased_bytes = 0;
+    std::optional<action::Proceed> held = {};
+  };
+
+  Crew(std::size_t writers, Arena& arena, Actions& actions)
+      : writers_(writers), arena_(arena), actions_(actions) {}
+
+  // How many tasks of one output run at once: not all, since its storage may stall.
+  std::size_t max_of_output() const { return writers_ - 1; }
+  bool has_free_writer() const { return running_ < writers_; }
+
+  void add(RunId run, Task task, int priority, double slot_s);
+  void proceed(RunId run, const message::Reserved& reserved);
+  // The run's steps up to this one wait for no slot.
+  void hurry(RunId run, std::int64_t through);
+  // Those that run are told to stop, and still come back.
+  void cancel(RunId run);
+
+  const Job& job(TaskId id) const;
+  Job finish(TaskId id);
+
+  void start(double now_s);
+  std::optional<double> next_tick_s() const { return next_slot_s_; }
+
+ private:
+  bool may_start(const Job& job) const;
+  void launch(Job& job);
+
+  std::size_t writers_;
+  Arena& arena_;
+  Actions& actions_;
+  std::list<Job> jobs_;  // by priority, then age; leaders limit their number
+  std::size_t running_ = 0;
+  TaskId last_id_ = 0;
+  std::optional<double> next_slot_s_;
+};
+
+}  // namespace offramp::core

@@ -1,0 +1,354 @@
+#include "daemon/core/leader.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace offramp::core {
+namespace {
+
+constexpr std::size_t max_steps_in_publish = 256;
+// For members that missed them when the tree was mended.
+constexpr std::size_t max_kept_outcomes = 8192;
+// Slots only where the arenas can take so many more steps, in case those come early.
+constexpr std::uint32_t min_spare_steps_for_slots = 2;
+
+// The lowest rank's time is the step's.
+bool has_lower_rank(const Share& a, const Share& b) {
+  const auto lowest = [](const Share& share) {
+    return share.holding == nullptr || share.holding->ended_ranks.empty()
+               ? UINT32_MAX
+               : share.holding->ended_ranks.front();
+  };
+  return lowest(a) < lowest(b);
+}
+
+bool has_lower_member(const Share& a, const Share& b) {
+  return a.member < b.member;
+}
+
+}  // namespace
+
+Leader::Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team, Actions& actions,
+               Employ employ)
+    : run_(run),
+      policy_(std::move(policy)),
+      team_(team),
+      actions_(actions),
+      employ_(std::move(employ)),
+      seat_(team.seat()),
+      epoch_(team.epoch()),
+      outputs_(policy_->outputs.size()) {}
+
+bool Leader::is_done() const {
+  return frontier_ == core::finished &&
+         std::all_of(outputs_.begin(), outputs_.end(),
+                     [](const Output& output) { return output.drafts.empty(); });
+}
+
+FileId Leader::file_of(std::uint32_t output, std::int64_t step) const {
+  return {output, step, epoch_, seat_};
+}
+
+Leader::Draft* Leader::draft_of(const FileId& file, Stage stage) {
+  auto& drafts = outputs_.at(file.output).drafts;
+  const auto found = drafts.find(file.step);
+  return file.epoch == epoch_ && found != drafts.end() && found->second.stage == stage
+             ? &found->second
+             : nullptr;
+}
+
+void Leader::on(const message::Gathered& gathered, double now_s) {
+  std::vector<message::Settled> repeats;
+  for (const Share& share : gathered.shares) add_share(share, repeats);
+  resumed_from_ = std::max(resumed_from_, gathered.resumed_from);
+  for (Output& output : outputs_) {
+    for (auto it = output.drafts.upper_bound(frontier_);
+         it != output.drafts.end() && it->first <= gathered.frontier; ++it) {
+      output.pacer.note_step(now_s);
+    }
+  }
+  frontier_ = gathered.frontier;
+  team_.broadcast(message::Agreed{frontier_});
+  for (message::Settled& repeat : repeats) team_.broadcast(std::move(repeat));
+}
+
+void Leader::add_share(Share share, std::vector<message::Settled>& repeats) {
+  Output& output = outputs_.at(share.output);
+  const std::int64_t step = share.outcome.step;
+  if (share.outcome.state == StepState::pending) {
+    if (share.holding != nullptr) output.holdings[share.member] = share.holding;
+    share.holding = output.holdings.at(share.member);
+  }
+  if (!output.published.empty() && step <= output.published.back().step) {
+    if (std::any_of(repeats.begin(), repeats.end(), [&](const message::Settled& repeat) {
+          return repeat.output == share.output && repeat.outcomes[0].step == step;
+        })) {
+      return;
+    }
+    const auto known = std::partition_point(output.published.begin(), output.published.end(),
+                                            [&](const Outcome& o) { return o.step < step; });
+    repeats.push_back({share.output,
+                       {known->step == step ? *known
+                                            : Outcome{step, share.outcome.time, StepState::failed,
+                                                      "only the manifest still has its outcome"}}});
+    return;
+  }
+  Draft& draft = output.drafts[step];
+  if (draft.stage != Stage::queued) return;
+  if (draft.outcome.state == StepState::pending) draft.outcome = share.outcome;
+  draft.size_bytes += share.size_bytes;
+  draft.spare_steps = std::min(draft.spare_steps, share.spare_steps);
+  draft.shares.push_back(std::move(share));
+}
+
+void Leader::on(const message::Pressed& pressed) {
+  if (pressed.holds_solver) held_through_ = std::max(held_through_, pressed.through);
+  if (pressed.through <= hurried_through_) return;
+  hurried_through_ = pressed.through;
+  team_.broadcast(message::Hurry{hurried_through_});
+}
+
+void Leader::restart() {
+  for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
+    Output& output = outputs_[i];
+    for (auto& [step, draft] : output.drafts) {
+      if (draft.stage == Stage::written) continue;
+      if (draft.stage != Stage::queued)
+        actions_.emplace_back(action::Discard{run_, file_of(i, step)});
+      draft = Draft{draft.outcome};
+    }
+    output.started_through = -1;
+    output.writing_count = 0;
+    output.holdings.clear();
+    output.plan = output.assigned = nullptr;
+  }
+  epoch_ = team_.epoch();
+  frontier_ = hurried_through_ = -1;
+}
+
+// Passes over those that need no writing.
+Leader::Draft* Leader::next_to_start(Output& output) const {
+  for (auto it = output.drafts.upper_bound(output.started_through);
+       it != output.drafts.end() && it->first <= frontier_; ++it) {
+    Draft& draft = it->second;
+    if (draft.outcome.state == StepState::pending) return &draft;
+    draft = Draft{std::move(draft.outcome), Stage::written};
+    output.started_through = it->first;
+  }
+  return nullptr;
+}
+
+bool Leader::advance(std::size_t max_at_once, double share) {
+  // An output gives way to any with a higher priority that has work, even if a writer is free:
+  // they would share the core and the storage.
+  std::optional<int> top;
+  for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
+    if (next_to_start(outputs_[i]) != nullptr || outputs_[i].writing_count > 0) {
+      top = std::max(top.value_or(INT32_MIN), policy_->outputs[i].priority);
+    }
+  }
+  bool has_started = false;
+  for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
+    Draft* draft = next_to_start(outputs_[i]);
+    if (draft != nullptr && policy_->outputs[i].priority == top &&
+        outputs_[i].writing_count < max_at_once) {
+      start(i, *draft, share / static_cast<double>(outputs_.size()));
+      has_started = true;
+    }
+    publish(i);
+  }
+  return has_started;
+}
+
+void Leader::start(std::uint32_t index, Draft& draft, double share) {
+  Output& output = outputs_[index];
+  const OutputPolicy& policy = policy_->outputs[index];
+  const FileId file = file_of(index, draft.outcome.step);
+  output.started_through = file.step;
+  ++output.writing_count;
+  if (next_to_start(output) != nullptr) draft.spare_steps = 0;
+  draft.effort = policy.is_paced
+                     ? output.pacer.choose(draft.size_bytes, share,
+                                           draft.spare_steps == 0 || file.step <= held_through_)
+                     : Effort::fast;
+
+  std::vector<Share>& shares = draft.shares;
+  std::sort(shares.begin(), shares.end(), has_lower_member);
+  if (!shares.empty()) {
+    draft.outcome.time =
+        std::min_element(shares.begin(), shares.end(), has_lower_rank)->outcome.time;
+  }
+  draft.order = {policy_,
+                 index,
+                 policy.compresses && draft.effort != Effort::none,
+                 {},
+                 team_.living_stagers(),
+                 team_.is_alone()};
+  for (const Share& each : shares) draft.order.holdings.emplace_back(each.member, each.holding);
+  if (output.plan != nullptr && output.order == draft.order) {
+    draft.plan = output.plan;
+    return assign(file, draft);
+  }
+  draft.stage = Stage::planning;
+  actions_.emplace_back(action::MakePlan{run_, file, draft.order});
+}
+
+void Leader::planned(const event::Planned& planned) {
+  Draft* draft = draft_of(planned.file, Stage::planning);
+  if (draft == nullptr) return;
+  if (planned.plan == nullptr) return fail(planned.file, *draft, planned.error);
+  Output& output = outputs_[planned.file.output];
+  output.order = draft->order;
+  output.plan = draft->plan = planned.plan;
+  assign(planned.file, *draft);
+}
+
+double Leader::slot_of(const Draft& draft, const Part& part) const {
+  return draft.spare_steps >= min_spare_steps_for_slots && draft.outcome.step > hurried_through_
+             ? part.slot
+             : 0;
+}
+
+// What is a stripe or more starts on one, so that two nodes seldom want the same lock.
+std::uint64_t Leader::reserve(const FileId& file, Draft& draft, std::uint64_t size_bytes) const {
+  const std::uint64_t stripe_bytes = policy_->outputs[file.output].stripe_bytes;
+  const std::uint64_t address =
+      proto::round_up(draft.end, size_bytes >= stripe_bytes ? stripe_bytes : proto::page_bytes);
+  draft.end = address + size_bytes;
+  return address;
+}
+
+void Leader::assign(const FileId& file, Draft& draft) {
+  const auto& parts = draft.plan->parts;
+  const bool is_per_node = policy_->outputs[file.output].is_per_node;
+  // One writer does it all in one go, with one sync.
+  if (parts.empty() || (parts.size() == 1 && parts[0]->writer == team_.self() && !is_per_node &&
+                        !(policy_->has_roles && parts[0]->is_compressed))) {
+    return finish(file, draft, true);
+  }
+  const bool is_known = std::exchange(outputs_[file.output].assigned, draft.plan) == draft.plan;
+  draft.stage = Stage::writing;
+  draft.results.resize(draft.parts_left = parts.size());
+  draft.end = proto::page_bytes;
+  for (std::uint32_t index = 0; index < parts.size(); ++index) {
+    const Part& part = *parts[index];
+    message::Assign order{file, {index, is_known ? nullptr : parts[index]}, draft.effort};
+    if (is_per_node) {
+      order.write.address = 0;
+    } else if (!part.is_compressed && part.writer == part.owner) {
+      order.write.address = reserve(file, draft, part.bound_bytes);
+    }
+    if (part.writer == part.owner) order.slot = slot_of(draft, part);
+    for (const MemberId source : part.sources) {
+      if (source == part.owner) continue;
+      order.tables.push_back(std::lower_bound(draft.shares.begin(), draft.shares.end(),
+                                              Share{source}, has_lower_member)
+                                 ->table);
+    }
+    team_.send(part.owner, std::move(order));
+  }
+}
+
+void Leader::on(const message::Reserve& asked) {
+  Draft* draft = draft_of(asked.file, Stage::writing);
+  if (draft == nullptr) return;
+  const Part& part = *draft->plan->parts.at(asked.index);
+  const std::uint64_t address = reserve(asked.file, *draft, asked.size_bytes);
+  if (part.writer == part.owner) {
+    return team_.send(part.owner, message::Reserved{asked.file, asked.index, address});
+  }
+  team_.send(part.writer,
+             message::Carry{asked.file,
+                            {asked.index, part.owner, asked.spool, asked.size_bytes, address},
+                            slot_of(*draft, part)});
+}
+
+void Leader::on(const message::Done& done) {
+  Draft* draft = draft_of(done.file, Stage::writing);
+  if (draft == nullptr) return;
+  const Part& part = *draft->plan->parts.at(done.index);
+  if (done.is_carry) {
+    const Extent extent = done.result.error.empty() ? done.result.extents.at(0) : Extent{};
+    return team_.send(part.owner, message::Reserved{done.file, done.index, extent.address,
+                                                    extent.crc32, done.result.error});
+  }
+  draft->results[done.index] = done.result;
+  draft->busy_s = std::max(draft->busy_s, done.result.busy_s);
+  // Even after an error: the others still read the blocks, and write to the file.
+  if (--draft->parts_left > 0) return;
+  for (std::size_t index = 0; index < draft->results.size(); ++index) {
+    const std::string& error = draft->results[index].error;
+    if (error.empty()) continue;
+    const std::string& node = policy_->members[draft->plan->parts[index]->writer].node;
+    return fail(done.file, *draft,
+                policy_->members.size() == 1 ? error : fmt::format("on node {}: {}", node, error));
+  }
+  finish(done.file, *draft, false);
+}
+
+void Leader::finish(const FileId& file, Draft& draft, bool is_whole) {
+  draft.stage = Stage::finishing;
+  task::Finish what{draft.plan, std::move(draft.results), std::nullopt, draft.outcome.time,
+                    team_.describe_absences(false)};
+  if (!is_whole) what.address = reserve(file, draft, 0);
+  Task task{file, std::move(what), draft.effort};
+  for (const Share& share : draft.shares) {
+    if (share.member != team_.self()) task.tables.push_back(share.table);
+  }
+  employ_(std::move(task));
+}
+
+void Leader::finished(const FileId& file, Outcome outcome, double busy_s) {
+  Draft* draft = draft_of(file, Stage::finishing);
+  if (draft == nullptr) return;
+  if (outcome.state == StepState::failed) return fail(file, *draft, outcome.reason);
+  outputs_[file.output].pacer.note_write(draft->effort, draft->size_bytes, draft->busy_s + busy_s);
+  conclude(file, *draft, std::move(outcome));
+}
+
+void Leader::fail(const FileId& file, Draft& draft, const std::string& reason) {
+  actions_.emplace_back(action::Discard{run_, file});
+  conclude(file, draft, {file.step, draft.outcome.time, StepState::failed, reason});
+}
+
+void Leader::conclude(const FileId& file, Draft& draft, Outcome outcome) {
+  outcome.epoch = file.epoch;
+  draft = Draft{std::move(outcome), Stage::written};
+  --outputs_[file.output].writing_count;
+}
+
+// Steps that were written while the last were being published go together, and share their syncs.
+void Leader::publish(std::uint32_t index) {
+  Output& output = outputs_[index];
+  if (output.is_publishing) return;
+  action::Publish order{run_, index, seat_, {}, resumed_from_};
+  for (const auto& [step, draft] : output.drafts) {
+    if (draft.stage != Stage::written || step > frontier_ ||
+        order.outcomes.size() == max_steps_in_publish) {
+      break;
+    }
+    order.outcomes.push_back(draft.outcome);
+  }
+  output.is_publishing = !order.outcomes.empty();
+  if (output.is_publishing) actions_.emplace_back(std::move(order));
+}
+
+void Leader::published(std::uint32_t index, const std::vector<Outcome>& outcomes) {
+  Output& output = outputs_[index];
+  message::Settled settled{index};
+  for (const Outcome& outcome : outcomes) {
+    require(!output.drafts.empty() && output.drafts.begin()->first == outcome.step,
+            "steps are published in order");
+    output.drafts.erase(output.drafts.begin());
+    settled.outcomes.push_back({outcome.step, outcome.time, outcome.state, outcome.reason});
+    output.published.push_back(settled.outcomes.back());
+    if (output.published.size() > (team_.is_alone() ? 1 : max_kept_outcomes)) {
+      output.published.pop_front();
+    }
+  }
+  output.is_publishing = false;
+  team_.broadcast(std::move(settled));
+}
+
+}  // namespace offramp::core

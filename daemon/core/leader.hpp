@@ -1,0 +1,107 @@
+// The leader's part in a run: it takes each output's steps from the members' shares to a published
+// file. A daemon that is alone leads itself.
+//
+//   queued     until every member has passed the step, and its turn has come
+//   planning   unless the last plan still holds
+//   writing    the owners write their parts, and sync them
+//   finishing  the leader adds the metadata
+//   written    it has its outcome, and is published in the order of steps
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemon/core/pacer.hpp"
+#include "daemon/core/team.hpp"
+
+namespace offramp::core {
+
+class Leader {
+ public:
+  // Hands a task to this daemon's own writers.
+  using Employ = std::function<void(Task)>;
+
+  Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team, Actions& actions,
+         Employ employ);
+
+  const Seat& seat() const { return seat_; }
+  // Every member has finished, and every step is published.
+  bool is_done() const;
+
+  void on(const message::Gathered& gathered, double now_s);
+  void on(const message::Reserve& reserve);
+  void on(const message::Done& done);
+  void on(const message::Pressed& pressed);
+  void planned(const event::Planned& planned);
+  void finished(const FileId& file, Outcome outcome, double busy_s);
+  void published(std::uint32_t output, const std::vector<Outcome>& outcomes);
+  // A member was lost: what is not yet written is gathered and built again.
+  void restart();
+
+  // share is the part of the daemon's time that the run may take. Whether anything was started.
+  bool advance(std::size_t max_at_once, double share);
+
+ private:
+  enum class Stage : std::uint8_t { queued, planning, writing, finishing, written };
+
+  struct Draft {
+    Outcome outcome;
+    Stage stage = Stage::queued;
+    std::vector<Share> shares;
+    std::uint64_t size_bytes = 0;
+    std::uint32_t spare_steps = UINT32_MAX;
+    Effort effort = Effort::none;
+    PlanOrder order;
+    std::shared_ptr<const Plan> plan;
+    std::vector<PartResult> results;
+    std::size_t parts_left = 0;
+    std::uint64_t end = 0;  // of the space that has been given out
+    double busy_s = 0;
+  };
+  struct Output {
+    std::map<std::int64_t, Draft> drafts;
+    std::int64_t started_through = -1;
+    std::size_t writing_count = 0;
+    bool is_publishing = false;
+    std::deque<Outcome> published;
+    std::map<MemberId, std::shared_ptr<const Step>> holdings;  // the last of each member
+    PlanOrder order;
+    std::shared_ptr<const Plan> plan;      // made from order
+    std::shared_ptr<const Plan> assigned;  // whose parts the members have
+    Pacer pacer;
+  };
+
+  FileId file_of(std::uint32_t output, std::int64_t step) const;
+  // nullptr if the file has been given up.
+  Draft* draft_of(const FileId& file, Stage stage);
+  Draft* next_to_start(Output& output) const;
+  void add_share(Share share, std::vector<message::Settled>& repeats);
+  void start(std::uint32_t output, Draft& draft, double share);
+  void assign(const FileId& file, Draft& draft);
+  double slot_of(const Draft& draft, const Part& part) const;
+  std::uint64_t reserve(const FileId& file, Draft& draft, std::uint64_t size_bytes) const;
+  void finish(const FileId& file, Draft& draft, bool is_whole);
+  void fail(const FileId& file, Draft& draft, const std::string& reason);
+  void conclude(const FileId& file, Draft& draft, Outcome outcome);
+  void publish(std::uint32_t output);
+
+  RunId run_;
+  std::shared_ptr<const RunPolicy> policy_;
+  Team& team_;
+  Actions& actions_;
+  Employ employ_;
+  Seat seat_;
+  std::uint32_t epoch_;
+  std::vector<Output> outputs_;
+  std::int64_t frontier_ = -1;  // in this epoch
+  std::int64_t hurried_through_ = -1;
+  std::int64_t held_through_ = -1;  // a solver waits for these
+  std::optional<std::int64_t> resumed_from_;
+};
+
+}  // namespace offramp::core

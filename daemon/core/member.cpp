@@ -1,0 +1,285 @@
+#include "daemon/core/member.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace offramp::core {
+
+Member::Member(RunId id, RunPolicy policy, Arena& arena, Crew& crew, Actions& actions, double now_s)
+    : id_(id),
+      policy_(std::make_shared<const RunPolicy>(std::move(policy))),
+      arena_(arena),
+      crew_(crew),
+      actions_(actions),
+      run_(*policy_, arena, actions),
+      team_(id, *policy_, actions, now_s),
+      signals_(id, *policy_, team_, actions),
+      clocks_(policy_->outputs.size()) {
+  if (team_.leads()) lead();
+}
+
+void Member::lead() {
+  leader_.emplace(id_, policy_, team_, actions_, [this](Task task) { employ(std::move(task), 0); });
+  is_closing_ = false;
+  closing_fault_.reset();
+}
+
+template <typename Other>
+void Member::on(MemberId origin, const Other& other) {
+  if constexpr (requires { signals_.on(origin, other); }) {
+    signals_.on(origin, other);
+  } else if constexpr (requires { signals_.on(other); }) {
+    signals_.on(other);
+  } else if constexpr (requires { leader_->on(other); }) {
+    if (leader_) leader_->on(other);
+  }
+}
+
+Member::News Member::advance(double share, double now_s) {
+  now_s_ = now_s;
+  while (!news_.end) {
+    if (team_.take_change()) restart();
+    if (const std::optional<Envelope> envelope = team_.next()) {
+      std::visit([&](const auto& message) { on(envelope->origin, message); }, *envelope->message);
+      continue;
+    }
+    share_steps();
+    // With peers, one step's messages travel while another's bytes do.
+    const std::size_t max_at_once =
+        std::max<std::size_t>(crew_.max_of_output(), team_.is_alone() ? 1 : 2);
+    if (!gather() && !signals_.advance() && !(leader_ && leader_->advance(max_at_once, share)) &&
+        !close()) {
+      break;
+    }
+  }
+  return std::exchange(news_, {});
+}
+
+void Member::restart() {
+  crew_.cancel(id_);
+  round_ = {};
+  if (!std::exchange(is_formed_, true) && team_.self() == 0) {
+    actions_.emplace_back(action::Formed{id_, team_.describe_absences(true)});
+  }
+  const bool has_new_seat = std::exchange(seat_, team_.seat()) != team_.seat();
+  if (has_new_seat) {
+    // Those who follow the old leader must fail to read what this member may now release.
+    actions_.emplace_back(action::Withdraw{id_, std::nullopt});
+    tables_.clear();
+  }
+  if (leader_) leader_->restart();
+  if (has_new_seat && team_.leads()) lead();
+  signals_.restart();
+}
+
+void Member::share_steps() {
+  while (!round_.is_exposing) {
+    const std::optional<Run::Complete> complete = run_.complete_after(round_.shared_through);
+    if (!complete) {
+      round_.shared_through = run_.own_frontier();
+      return;
+    }
+    const std::int64_t number = complete->step->number;
+    if (!team_.is_alone() && !complete->step->blocks.empty() && !tables_.contains(number) &&
+        !unexposed_.contains(number)) {
+      actions_.emplace_back(action::Expose{id_, team_.epoch(), complete->step});
+      round_.is_exposing = true;
+      return;
+    }
+    for (std::uint32_t output = 0; output < policy_->outputs.size(); ++output) {
+      if ((complete->unsettled & output_bit(output)) != 0) {
+        round_.shares.push_back(make_share(output, *complete));
+      }
+    }
+    unexposed_.erase(number);
+    round_.shared_through = number;
+  }
+}
+
+void Member::exposed(const event::Exposed& exposed) {
+  if (exposed.epoch != team_.epoch()) return;
+  round_.is_exposing = false;
+  if (exposed.error.empty()) {
+    tables_[exposed.step] = exposed.table;
+  } else {
+    unexposed_[exposed.step] = exposed.error;
+  }
+}
+
+Share Member::make_share(std::uint32_t output, const Run::Complete& complete) {
+  const Step& step = *complete.step;
+  Share share{team_.self(), output, {step.number, step.time}};
+  if ((complete.skipped & output_bit(output)) != 0) {
+    share.outcome = {step.number, step.time, StepState::skipped, complete.skip_reason};
+  } else if (const auto fault = unexposed_.find(step.number); fault != unexposed_.end()) {
+    share.outcome = {step.number, step.time, StepState::failed, fault->second};
+  }
+  if (share.outcome.state != StepState::pending) {
+    if (policy_->members.size() > 1) {
+      share.outcome.reason += " on node " + policy_->members[team_.self()].node;
+    }
+    return share;
+  }
+
+  std::shared_ptr<const Step>& last = round_.holdings[output];
+  if (last == nullptr || !has_same_blocks(*last, step)) share.holding = last = complete.step;
+  if (const auto table = tables_.find(step.number); table != tables_.end()) {
+    share.table = table->second;
+  }
+  share.table.member = team_.self();
+  std::uint64_t step_bytes = 1;
+  for (const Block& block : step.blocks) {
+    step_bytes += block.size_bytes;
+    if ((block.variable->outputs & output_bit(output)) != 0) share.size_bytes += block.size_bytes;
+  }
+  share.spare_steps = static_cast<std::uint32_t>(
+      std::min<std::uint64_t>(arena_.unheld_bytes() / step_bytes, UINT32_MAX));
+  return share;
+}
+
+void Member::on(MemberId origin, const message::Gathered& gathered) {
+  round_.frontiers[origin] = gathered.frontier;
+  round_.shares.insert(round_.shares.end(), gathered.shares.begin(), gathered.shares.end());
+  if (gathered.resumed_from) run_.resume_from(*gathered.resumed_from);
+}
+
+// One message a step goes up each edge of the tree: when the whole subtree has passed it.
+bool Member::gather() {
+  if (round_.frontiers.size() < team_.children().size()) return false;
+  std::int64_t frontier = round_.shared_through;
+  for (const auto& [child, theirs] : round_.frontiers) frontier = std::min(frontier, theirs);
+  if (std::exchange(round_.told_frontier, frontier) == frontier) return false;
+  message::Gathered gathered{frontier, std::exchange(round_.shares, {}), run_.resumed_from()};
+  if (!std::exchange(is_formed_, true) && team_.self() == 0) {
+    actions_.emplace_back(action::Formed{id_});
+  }
+  if (leader_) {
+    leader_->on(gathered, now_s_);
+  } else {
+    team_.send_up(std::move(gathered));
+  }
+  return true;
+}
+
+void Member::on(MemberId /*origin*/, const message::Agreed& agreed) {
+  run_.agree(agreed.frontier, now_s_);
+}
+
+void Member::press(bool holds_solver) {
+  const message::Pressed pressed{run_.last_complete(), holds_solver};
+  if (pressed.through <= round_.pressed.through && (round_.pressed.holds_solver || !holds_solver)) {
+    return;
+  }
+  round_.pressed = pressed;
+  if (holds_solver || pressed.through > round_.hurried_through) team_.send_to_leader(pressed);
+}
+
+void Member::on(MemberId /*origin*/, const message::Hurry& hurry) {
+  round_.hurried_through = hurry.through;
+  crew_.hurry(id_, hurry.through);
+}
+
+void Member::on(MemberId /*origin*/, const message::Assign& assign) {
+  task::Write write = assign.write;
+  std::shared_ptr<const Part>& known = round_.parts[{assign.file.output, write.index}];
+  if (write.part != nullptr) known = write.part;
+  write.part = known;
+  require(write.part != nullptr, "a part is sent before it is reused");
+  employ({assign.file, std::move(write), assign.effort, assign.tables}, assign.slot);
+}
+
+void Member::on(MemberId /*origin*/, const message::Carry& carry) {
+  employ({carry.file, carry.carry}, carry.slot);
+}
+
+void Member::employ(Task task, double slot) {
+  const FileId& file = task.file;
+  task.own = run_.step(file.step);
+  double slot_s = 0;
+  if (!std::holds_alternative<task::Finish>(task.what)) {
+    crew_.hurry(id_, file.step - 1);
+    slot_s = clocks_.at(file.output).start_s(file.step, slot, now_s_);
+  }
+  const int priority = policy_->outputs.at(file.output).priority;
+  crew_.add(id_, std::move(task), priority, slot > 0 ? slot_s : 0);
+}
+
+void Member::spooled(const Task& task, const event::Spooled& spooled) {
+  if (task.file.epoch != team_.epoch()) return;
+  team_.send_to_leader(message::Reserve{task.file, std::get<task::Write>(task.what).index,
+                                        spooled.size_bytes, spooled.spool});
+}
+
+void Member::on(MemberId /*origin*/, const message::Reserved& reserved) {
+  crew_.proceed(id_, reserved);
+}
+
+void Member::planned(const event::Planned& planned) {
+  if (leader_) leader_->planned(planned);
+}
+
+void Member::worked(const Task& task, event::Worked& worked, double now_s) {
+  if (task.file.epoch == team_.epoch() && worked.unreachable) {
+    // Both live, but not for each other. A stager is the smaller loss.
+    const bool is_stager = policy_->members[team_.self()].is_stager;
+    team_.give_up(is_stager ? team_.self() : *worked.unreachable, worked.result.error, now_s);
+  }
+  if (task.file.epoch != team_.epoch()) {
+    actions_.emplace_back(action::Discard{id_, task.file});
+  } else if (const auto* write = std::get_if<task::Write>(&task.what)) {
+    team_.send_to_leader(message::Done{task.file, write->index, false, std::move(worked.result)});
+  } else if (const auto* carry = std::get_if<task::Carry>(&task.what)) {
+    team_.send_to_leader(message::Done{task.file, carry->index, true, std::move(worked.result)});
+  } else if (leader_) {
+    leader_->finished(task.file, std::move(worked.outcome), worked.result.busy_s);
+  }
+}
+
+void Member::published(const event::Published& published) {
+  if (leader_ && leader_->seat() == published.seat) {
+    leader_->published(published.output, published.outcomes);
+  }
+}
+
+void Member::on(MemberId /*origin*/, const message::Settled& settled) {
+  news_.has_settled = true;
+  for (const Outcome& outcome : settled.outcomes) {
+    if (std::optional<Loss> loss = run_.settle(settled.output, outcome)) {
+      news_.losses.push_back(std::move(*loss));
+    }
+    if (run_.step(outcome.step) == nullptr && tables_.erase(outcome.step) > 0) {
+      actions_.emplace_back(action::Withdraw{id_, outcome.step});
+    }
+  }
+}
+
+void Member::outputs_closed(const std::string& fault) {
+  if (is_closing_) closing_fault_ = fault;
+}
+
+bool Member::close() {
+  if (!leader_ || !leader_->is_done()) return false;
+  if (!std::exchange(is_closing_, true)) actions_.emplace_back(action::CloseOutputs{id_});
+  if (closing_fault_) team_.broadcast(message::End{*closing_fault_});
+  return closing_fault_.has_value();
+}
+
+void Member::on(MemberId /*origin*/, const message::End& end) {
+  require(run_.pending_steps() == 0, "a run ends after its steps");
+  crew_.cancel(id_);
+  news_.end = end.fault;
+}
+
+std::string Member::describe_wait() const {
+  const std::optional<std::int64_t> step = run_.waits_for_other_nodes();
+  if (!step) return run_.describe_wait();
+  const Laggard& laggard = team_.laggard();
+  if (laggard.frontier >= *step || laggard.member == team_.self()) {
+    return fmt::format("another node has not ended step {}", *step);
+  }
+  return fmt::format("rank {} on node {} had not ended step {} when last heard from", laggard.rank,
+                     policy_->members.at(laggard.member).node, *step);
+}
+
+}  // namespace offramp::core

@@ -1,0 +1,163 @@
+// What the members of a run say to each other. proto/peer.fbs has the same for the wire, and
+// docs/architecture.md the protocol.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "daemon/core/work.hpp"
+
+namespace offramp::core {
+
+// As a frontier: no step will be ended any more.
+inline constexpr std::int64_t finished = INT64_MAX;
+
+struct Absence {
+  MemberId member = 0;
+  std::string reason;
+};
+
+// One of the ranks that have come least far.
+struct Laggard {
+  std::int64_t frontier = finished;
+  MemberId member = 0;
+  std::uint32_t rank = 0;
+};
+
+// What one member has of a step, for one output.
+struct Share {
+  MemberId member = 0;
+  std::uint32_t output = 0;
+  Outcome outcome;                      // pending, unless this member has skipped or failed it
+  std::shared_ptr<const Step> holding;  // nullptr: the same blocks as in its last pending share
+  Table table;
+  std::uint64_t size_bytes = 0;
+  std::uint32_t spare_steps = 0;  // how many more such steps its arena has room for
+};
+
+// A global event or a barrier.
+struct Signal {
+  std::uint32_t event = 0;
+  MemberId member = 0;
+  std::uint64_t serial = 0;  // among the member's signals, or among the barrier's firings
+  std::uint32_t rank = 0;
+  std::int64_t step = -1;
+};
+
+struct Firing {
+  std::uint64_t sequence = 0;  // from 1
+  Signal signal;
+};
+
+namespace message {
+
+// ---- Between neighbours in the tree ----
+
+struct View {
+  std::vector<Absence> absences;
+};
+// Upwards it speaks for the sender's subtree, downwards for the run.
+struct Beat {
+  Laggard laggard;
+  bool has_moved = false;  // bytes have reached storage since the last
+};
+// Upwards: all that a subtree has of the steps up to frontier, and perhaps of later ones.
+struct Gathered {
+  std::int64_t frontier = -1;
+  std::vector<Share> shares;
+  std::optional<std::int64_t> resumed_from;
+};
+// Upwards: how often all ranks of a subtree have signalled each event. The first of an epoch has
+// the latest firings too.
+struct Counted {
+  std::vector<std::uint64_t> counts;
+  std::vector<Firing> firings;
+};
+
+// ---- From the leader to all ----
+
+struct Agreed {
+  std::int64_t frontier = -1;
+};
+struct Settled {
+  std::uint32_t output = 0;
+  std::vector<Outcome> outcomes;
+};
+struct Fired {
+  std::vector<Firing> firings;
+};
+// The steps up to this one are not to wait for their slots.
+struct Hurry {
+  std::int64_t through = -1;
+};
+struct End {
+  std::string fault;
+};
+
+// ---- From the leader to one ----
+
+struct Assign {
+  FileId file;
+  task::Write write;  // with no part: the one that last had this index in this output
+  Effort effort = Effort::none;
+  std::vector<Table> tables;
+  double slot = 0;
+};
+struct Carry {
+  FileId file;
+  task::Carry carry;
+  double slot = 0;
+};
+// Answers Reserve. With a checksum or an error, a stager has done the writing.
+struct Reserved {
+  FileId file;
+  std::uint32_t index = 0;
+  std::uint64_t address = 0;
+  std::optional<std::uint32_t> crc32;
+  std::string error;
+};
+
+// ---- To the leader ----
+
+struct Reserve {
+  FileId file;
+  std::uint32_t index = 0;
+  std::uint64_t size_bytes = 0;
+  Region spool;
+};
+struct Done {
+  FileId file;
+  std::uint32_t index = 0;
+  bool is_carry = false;
+  PartResult result;
+};
+// A rank waits for the steps up to this one, or soon may.
+struct Pressed {
+  std::int64_t through = -1;
+  bool holds_solver = false;
+};
+struct Signalled {
+  Signal signal;
+};
+
+}  // namespace message
+
+using Message = std::variant<message::View, message::Beat, message::Gathered, message::Counted,
+                             message::Agreed, message::Settled, message::Fired, message::Hurry,
+                             message::End, message::Assign, message::Carry, message::Reserved,
+                             message::Reserve, message::Done, message::Pressed, message::Signalled>;
+
+struct Envelope {
+  static constexpr MemberId everyone = UINT32_MAX;
+
+  std::uint32_t epoch = 0;
+  MemberId origin = 0;
+  MemberId to = 0;
+  std::shared_ptr<const Message> message;
+};
+
+}  // namespace offramp::core

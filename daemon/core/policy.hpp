@@ -1,0 +1,56 @@
+// What the core needs to know of a run: its config, and the daemons that serve it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "daemon/core/region.hpp"
+#include "proto/limits.hpp"
+#include "proto/types.hpp"
+
+namespace offramp::core {
+
+// How hard `compress = "auto"` should try.
+enum class Effort : std::uint8_t { none, fast, thorough };
+
+struct OutputPolicy {
+  std::string name;
+  std::string patterns = "*";
+  std::int64_t every = 1;
+  bool skips = false;
+  int priority = 0;
+  bool compresses = false;
+  bool is_paced = false;            // by Effort
+  bool compresses_on_node = false;  // although there are stagers
+  bool is_per_node = false;
+  std::uint64_t stripe_bytes = proto::page_bytes;
+};
+
+struct MemberPolicy {
+  std::string node;
+  bool is_stager = false;
+  std::uint32_t cores = 1;  // that can compress at once
+};
+
+struct EventPolicy {
+  std::string name;
+  Scope scope = Scope::rank;
+};
+
+struct RunPolicy {
+  std::string name;
+  std::uint32_t rank_count = 1;
+  double close_timeout_s = 300;
+  std::vector<OutputPolicy> outputs;
+  std::vector<EventPolicy> events;  // by name
+
+  std::vector<MemberPolicy> members{{}};
+  MemberId self = 0;
+  std::vector<std::uint32_t> own_ranks;  // none on a stager
+  double peer_timeout_s = 30;
+  bool has_roles = false;              // some cores only write, and the others compress
+  std::uint32_t daemons_per_slot = 1;  // 0: no slots
+};
+
+}  // namespace offramp::core

@@ -1,0 +1,216 @@
+#include "daemon/core/team.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace offramp::core {
+namespace {
+
+constexpr double max_beat_s = 0.5;
+constexpr std::size_t max_named_absences = 4;
+
+}  // namespace
+
+Team::Team(RunId run, const RunPolicy& policy, Actions& actions, double now_s)
+    : run_(run),
+      policy_(policy),
+      actions_(actions),
+      tree_(policy.members.size()),
+      beat_s_(std::min(max_beat_s, policy.peer_timeout_s / 5)),
+      last_beat_s_(now_s) {
+  meet_neighbours(now_s);
+}
+
+// Two parts of a run that cannot hear each other must not both publish in its directories.
+Seat Team::seat() const {
+  const MemberId leader = tree_.leader();
+  if (own_absence_) return {Seat::Kind::apart, leader};
+  if (leader == 0) return {};
+  std::int64_t majority = 0;
+  for (MemberId member = 0; member < tree_.size(); ++member) {
+    if (!policy_.members[member].is_stager) majority += tree_.is_lost(member) ? -1 : 1;
+  }
+  return {majority >= 0 ? Seat::Kind::successor : Seat::Kind::apart, leader};
+}
+
+std::vector<MemberId> Team::living_stagers() const {
+  std::vector<MemberId> stagers;
+  for (auto member = static_cast<MemberId>(tree_.size());
+       member-- > 0 && policy_.members[member].is_stager;) {
+    if (!tree_.is_lost(member)) stagers.push_back(member);
+  }
+  std::reverse(stagers.begin(), stagers.end());
+  return stagers;
+}
+
+std::string Team::describe_absences(bool with_stagers) const {
+  const auto describe = [&](const Absence& absence) {
+    return fmt::format("node {} was given up ({})", policy_.members[absence.member].node,
+                       absence.reason);
+  };
+  if (own_absence_) return describe(*own_absence_);
+  std::vector<std::string> named;
+  std::size_t count = 0;
+  for (const Absence& absence : absences_) {
+    if (policy_.members[absence.member].is_stager && !with_stagers) continue;
+    if (count++ < max_named_absences) named.push_back(describe(absence));
+  }
+  if (count > named.size()) named.push_back(fmt::format("so were {} more", count - named.size()));
+  return fmt::format("{}", fmt::join(named, ", "));
+}
+
+void Team::send(MemberId to, Message message) {
+  pass_on({epoch(), self(), to, std::make_shared<const Message>(std::move(message))});
+}
+
+void Team::pass_on(Envelope envelope) {
+  if (envelope.to == Envelope::everyone) {
+    for (const MemberId child : children_)
+      actions_.emplace_back(action::Send{run_, child, envelope});
+  } else if (envelope.to != self()) {
+    actions_.emplace_back(action::Send{run_, tree_.next_hop(self(), envelope.to), envelope});
+    return;
+  }
+  inbox_.push_back(std::move(envelope));
+}
+
+void Team::tell(MemberId neighbour, Message message) {
+  actions_.emplace_back(action::Send{
+      run_,
+      neighbour,
+      {epoch(), self(), neighbour, std::make_shared<const Message>(std::move(message))}});
+}
+
+void Team::tell_view(MemberId member) {
+  tell(member, message::View{own_absence_ ? std::vector{*own_absence_} : absences_});
+}
+
+void Team::receive(MemberId from, Envelope envelope, double now_s) {
+  const auto* view = std::get_if<message::View>(envelope.message.get());
+  const auto* beat = std::get_if<message::Beat>(envelope.message.get());
+  if (tree_.is_lost(from)) {
+    if (beat != nullptr) tell_view(from);
+    return;
+  }
+  if (const auto found = neighbours_.find(from); found != neighbours_.end()) {
+    found->second.heard_s = now_s;
+  }
+  if (view != nullptr) return merge(view->absences, now_s);
+  if (envelope.epoch != epoch()) return;
+  if (beat != nullptr) return hear(from, *beat);
+  pass_on(std::move(envelope));
+}
+
+std::optional<Envelope> Team::next() {
+  if (inbox_.empty()) return std::nullopt;
+  Envelope envelope = std::move(inbox_.front());
+  inbox_.pop_front();
+  return envelope;
+}
+
+void Team::give_up(MemberId member, const std::string& reason, double now_s) {
+  merge({{member, reason}}, now_s);
+}
+
+void Team::merge(const std::vector<Absence>& absences, double now_s) {
+  if (is_alone()) return;
+  const std::size_t known = absences_.size();
+  for (const Absence& absence : absences) {
+    if (absence.member == self()) own_absence_ = absence;
+  }
+  for (const Absence& absence : absences) {
+    if (own_absence_ || tree_.is_lost(absence.member)) continue;
+    tree_.lose(absence.member);
+    absences_.push_back(absence);
+    actions_.emplace_back(action::Log{
+        action::Log::warning, fmt::format("run '{}': node {} is given up: {}", policy_.name,
+                                          policy_.members[absence.member].node, absence.reason)});
+  }
+  if (own_absence_) {
+    actions_.emplace_back(action::Log{
+        action::Log::error, fmt::format("run '{}': this node is given up, and goes on alone: {}",
+                                        policy_.name, own_absence_->reason)});
+    for (MemberId member = 0; member < tree_.size(); ++member) {
+      if (member == self() || tree_.is_lost(member)) continue;
+      tree_.lose(member);
+      absences_.push_back({member});
+    }
+  }
+  if (absences_.size() == known) return;
+
+  // Those that are lost may yet wake and read it.
+  for (const auto& [member, neighbour] : neighbours_) {
+    if (tree_.is_lost(member)) tell_view(member);
+  }
+  meet_neighbours(now_s);
+  for (const auto& [member, neighbour] : neighbours_) tell_view(member);
+  inbox_.clear();
+  has_changed_ = true;
+}
+
+void Team::meet_neighbours(double now_s) {
+  children_ = tree_.children(self());
+  std::vector<MemberId> all = children_;
+  if (const auto parent = tree_.parent(self())) all.push_back(*parent);
+  const std::map<MemberId, Neighbour> old = std::exchange(neighbours_, {});
+  for (const MemberId member : all) {
+    neighbours_[member] = old.contains(member) ? old.at(member) : Neighbour{now_s};
+  }
+}
+
+std::optional<double> Team::next_tick_s() const {
+  return is_alone() ? std::nullopt : std::optional(last_beat_s_ + beat_s_);
+}
+
+void Team::tick(const Laggard& own, double now_s) {
+  if (is_alone() || now_s < last_beat_s_ + beat_s_) return;
+  const double timeout_s = policy_.peer_timeout_s;
+  // Whoever was not listening cannot say that others were silent. The whole job may have been
+  // suspended.
+  if (const double pause_s = now_s - std::exchange(last_beat_s_, now_s); pause_s > timeout_s / 2) {
+    for (auto& [member, neighbour] : neighbours_) neighbour.heard_s = now_s;
+    if (pause_s > timeout_s) woke_s_ = now_s;
+  }
+  std::vector<Absence> silent;
+  for (const auto& [member, neighbour] : neighbours_) {
+    if (now_s < neighbour.heard_s + timeout_s) continue;
+    // After a long pause the likelier tale is that the others went on without this member.
+    const bool is_own_fault = woke_s_ && neighbour.heard_s <= *woke_s_ + timeout_s / 2;
+    silent.push_back(
+        is_own_fault
+            ? Absence{self(), fmt::format("its daemon stood still for over {:g} s", timeout_s)}
+            : Absence{member, fmt::format("its daemon was silent for {:g} s", timeout_s)});
+  }
+  merge(silent, now_s);
+  beat(own);
+}
+
+void Team::hear(MemberId from, const message::Beat& beat) {
+  has_heard_of_progress_ |= beat.has_moved;
+  if (from == tree_.parent(self())) {
+    laggard_ = beat.laggard;
+    has_moved_above_ |= beat.has_moved;
+  } else if (const auto child = neighbours_.find(from); child != neighbours_.end()) {
+    child->second.laggard = beat.laggard;
+    has_moved_below_ |= beat.has_moved;
+  }
+}
+
+void Team::beat(const Laggard& own) {
+  message::Beat below{own, std::exchange(has_moved_below_, false)};
+  for (const MemberId child : children_) {
+    const Laggard& other = neighbours_.at(child).laggard;
+    if (other.frontier < below.laggard.frontier) below.laggard = other;
+  }
+  if (const auto parent = tree_.parent(self())) {
+    tell(*parent, below);
+  } else {
+    laggard_ = below.laggard;
+    has_moved_above_ = below.has_moved;
+  }
+  const message::Beat above{laggard_, std::exchange(has_moved_above_, false)};
+  for (const MemberId child : children_) tell(child, above);
+}
+
+}  // namespace offramp::core

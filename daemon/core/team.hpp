@@ -1,0 +1,89 @@
+// One daemon's view of the others in a run: who lives, who leads, and the way to each.
+//
+// A neighbour that stays silent is given up for good. The lost only grow, and every member passes
+// on those it learns of before anything else, so their number is the epoch: a message of another
+// epoch is dropped, and after a change everyone says again what still matters. A member that finds
+// itself given up goes on alone.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/core/events.hpp"
+#include "daemon/core/tree.hpp"
+
+namespace offramp::core {
+
+class Team {
+ public:
+  Team(RunId run, const RunPolicy& policy, Actions& actions, double now_s);
+
+  MemberId self() const { return policy_.self; }
+  std::uint32_t epoch() const { return static_cast<std::uint32_t>(absences_.size()); }
+  bool is_alone() const { return absences_.size() + 1 == tree_.size(); }
+  bool leads() const { return tree_.leader() == self(); }
+  Seat seat() const;
+  const std::vector<MemberId>& children() const { return children_; }
+  std::vector<MemberId> living_stagers() const;
+  // "node a (it was silent for 30 s) and 2 more", or nothing. Stagers hold no data.
+  std::string describe_absences(bool with_stagers) const;
+
+  // A message to this member itself goes straight to its inbox.
+  void send(MemberId to, Message message);
+  void send_to_leader(Message message) { send(tree_.leader(), std::move(message)); }
+  // The leader's own go to itself.
+  void send_up(Message message) { send(tree_.parent(self()).value_or(self()), std::move(message)); }
+  void broadcast(Message message) { send(Envelope::everyone, std::move(message)); }
+  void receive(MemberId from, Envelope envelope, double now_s);
+  std::optional<Envelope> next();
+
+  void give_up(MemberId member, const std::string& reason, double now_s);
+  // Whether the epoch has changed since the last call.
+  bool take_change() { return std::exchange(has_changed_, false); }
+
+  std::optional<double> next_tick_s() const;
+  void tick(const Laggard& own, double now_s);
+  // As last heard.
+  const Laggard& laggard() const { return laggard_; }
+  void note_progress() { has_moved_below_ = true; }
+  // Whether bytes have reached storage elsewhere since the last call.
+  bool take_progress() { return std::exchange(has_heard_of_progress_, false); }
+
+ private:
+  struct Neighbour {
+    double heard_s = 0;
+    Laggard laggard;
+  };
+
+  void pass_on(Envelope envelope);
+  void tell(MemberId neighbour, Message message);
+  void tell_view(MemberId member);
+  void merge(const std::vector<Absence>& absences, double now_s);
+  void meet_neighbours(double now_s);
+  void hear(MemberId from, const message::Beat& beat);
+  void beat(const Laggard& own);
+
+  RunId run_;
+  const RunPolicy& policy_;
+  Actions& actions_;
+  Tree tree_;
+  std::vector<Absence> absences_;
+  std::optional<Absence> own_absence_;  // why the others gave this member up
+  std::vector<MemberId> children_;
+  std::map<MemberId, Neighbour> neighbours_;
+  std::deque<Envelope> inbox_;
+  bool has_changed_ = false;
+
+  double beat_s_;
+  double last_beat_s_;
+  std::optional<double> woke_s_;  // from a pause as long as the timeout
+  Laggard laggard_;
+  bool has_moved_below_ = false;
+  bool has_moved_above_ = false;
+  bool has_heard_of_progress_ = false;
+};
+
+}  // namespace offramp::core

@@ -1,0 +1,117 @@
+// The byte work on a step's file, as the core orders it, and its results.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "daemon/core/plan.hpp"
+
+namespace offramp::core {
+
+using TaskId = std::uint64_t;
+
+// By what right a daemon leads, and so where it may publish.
+struct Seat {
+  enum class Kind : std::uint8_t {
+    first,      // rank 0's daemon
+    successor,  // after that was lost: it adds partial steps to the same directories
+    apart,      // cut off from most of the run: it has a folder of its own in each
+  };
+  Kind kind = Kind::first;
+  MemberId leader = 0;
+
+  auto operator<=>(const Seat&) const = default;
+};
+
+// One attempt at a file. Each has a name of its own, so a writer that was given up and wakes can
+// spoil only a file that nobody will publish.
+struct FileId {
+  std::uint32_t output = 0;
+  std::int64_t step = 0;
+  std::uint32_t epoch = 0;
+  Seat seat;
+
+  bool operator==(const FileId&) const = default;
+};
+
+// Where a member's blocks of one step lie: an array of entries in its memory.
+struct Table {
+  struct Entry {
+    Region region;
+    std::uint64_t size_bytes = 0;
+  };
+
+  MemberId member = 0;
+  Region region;
+  std::uint32_t entries = 0;
+};
+
+// Bytes of a file that are synced. What lies between extents is zeros.
+struct Extent {
+  std::uint64_t address = 0;
+  std::uint64_t size_bytes = 0;
+  std::uint32_t crc32 = 0;
+};
+
+struct StoredTile {
+  std::uint64_t address = 0;
+  std::uint32_t size_bytes = 0;
+  std::uint32_t skipped_filters = 0;
+};
+
+// A dataset that has to be left out, and the sentence that says why.
+struct DatasetFault {
+  std::uint32_t dataset = 0;
+  std::string text;
+};
+
+struct PartResult {
+  std::string error;              // unless it is empty, the rest has no meaning
+  std::vector<StoredTile> tiles;  // of each portion in turn
+  std::vector<DatasetFault> faults;
+  std::vector<Extent> extents;
+  double busy_s = 0;
+};
+
+namespace task {
+
+// Without an address it asks for one whenever it has encoded a spool full: see event::Spooled.
+struct Write {
+  std::uint32_t index = 0;
+  std::shared_ptr<const Part> part;
+  std::optional<std::uint64_t> address;
+};
+
+// Pulls another member's spool, and writes it.
+struct Carry {
+  std::uint32_t index = 0;
+  MemberId from = 0;
+  Region spool;
+  std::uint64_t size_bytes = 0;
+  std::uint64_t address = 0;
+};
+
+// Adds the metadata. Without an address it writes the whole file, and the plan's one part with it.
+struct Finish {
+  std::shared_ptr<const Plan> plan;
+  std::vector<PartResult> results;
+  std::optional<std::uint64_t> address;
+  double time = 0;
+  std::string absences;  // a phrase on the nodes that were lost
+};
+
+}  // namespace task
+
+struct Task {
+  FileId file;
+  std::variant<task::Write, task::Carry, task::Finish> what;
+  Effort effort = Effort::none;
+  std::vector<Table> tables;        // of the other members that it may read from
+  std::shared_ptr<const Step> own;  // this member's blocks, if it has any
+};
+
+}  // namespace offramp::core

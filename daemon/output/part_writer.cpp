@@ -1,0 +1,143 @@
+#include "daemon/output/part_writer.hpp"
+
+#include <fmt/format.h>
+
+#include <deque>
+
+#include "daemon/output/encoding.hpp"
+#include "daemon/output/tile_source.hpp"
+
+namespace offramp::output {
+namespace {
+
+// Of the windows, these are being filled; one is in use, and the last is on its way to the disk.
+constexpr std::size_t windows_ahead = Fetcher::window_count - 2;
+
+// Keeps the fetcher ahead of the tile in hand. Tiles are counted through the part.
+class Lookahead {
+ public:
+  Lookahead(const PartMeans& means, const core::Part& part, TileSink& sink)
+      : means_(means), part_(part), sink_(sink) {}
+
+  void reach(std::size_t tile) {
+    while (means_.fetcher != nullptr && tile >= reached_) {
+      while (ends_.size() <= windows_ahead && portion_ < part_.portions.size()) start_window();
+      means_.fetcher->await(started_ - ends_.size());
+      reached_ = ends_.front();
+      ends_.pop_front();
+    }
+  }
+
+  // A dataset that was left out may have ended the part early.
+  void finish(std::size_t tile_count) {
+    if (tile_count > 0) reach(tile_count - 1);
+  }
+
+ private:
+  // A tile too scattered for any window is read piece by piece when its turn comes.
+  void start_window() {
+    std::vector<Range> ranges;
+    std::uint64_t room_bytes = Fetcher::window_bytes;
+    while (portion_ < part_.portions.size()) {
+      const core::Portion& portion = part_.portions[portion_];
+      const std::vector<Range> needed =
+          TileSource(portion.dataset, means_.segments, {}).remote_ranges(portion.tiles[tile_]);
+      std::uint64_t cost_bytes = 0;
+      for (const Range& range : needed) cost_bytes += Fetcher::cost(range);
+      if (cost_bytes <= room_bytes) {
+        room_bytes -= cost_bytes;
+        ranges.insert(ranges.end(), needed.begin(), needed.end());
+      } else if (cost_bytes <= Fetcher::window_bytes) {
+        break;
+      }
+      ++planned_;
+      if (++tile_ == portion.tiles.size()) tile_ = 0, ++portion_;
+    }
+    sink_.give_back(means_.fetcher->window(started_));
+    means_.fetcher->start(started_++, std::move(ranges));
+    ends_.push_back(planned_);
+  }
+
+  const PartMeans& means_;
+  const core::Part& part_;
+  TileSink& sink_;
+  std::size_t portion_ = 0;  // and tile_: the first that no window has
+  std::size_t tile_ = 0;
+  std::size_t planned_ = 0;
+  std::size_t started_ = 0;
+  std::deque<std::size_t> ends_;  // of the windows that are not yet awaited
+  std::size_t reached_ = 0;
+};
+
+void write_portion(const PartMeans& means, const core::Portion& portion, Lookahead& lookahead,
+                   TileSink& sink, std::vector<core::StoredTile>& stored) {
+  const core::Dataset& dataset = portion.dataset;
+  const core::Tiling& tiling = portion.form.tiling;
+  const std::unique_ptr<Encoder> encoder =
+      make_encoder(means.codecs, means.job, dataset, portion.form);
+  const std::size_t element_bytes = size_of(dataset.variable->type);
+  TileSource source(dataset, means.segments, means.band);
+  source.stop_after(portion.tiles.back());
+  for (const core::Tile& tile : portion.tiles) {
+    means.job.control.check();
+    lookahead.reach(stored.size());
+    // Chunks and encoders need whole tiles. A slab's values are the start of its whole tile.
+    const core::Dims& shape = tiling.chunked || encoder != nullptr ? tiling.tile : tile.box.count;
+    const std::optional<Bytes> in_place =
+        shape == tile.box.count ? source.view(tile) : std::nullopt;
+    const auto assembled = means.tile.first(core::volume(shape) * element_bytes);
+    if (!in_place) source.assemble(tile, shape, assembled);
+    EncodedChunk chunk{in_place.value_or(assembled)};
+    try {
+      if (encoder != nullptr) chunk = encoder->encode(chunk.bytes);
+    } catch (const Error& error) {
+      throw VariableFault(dataset.path, fmt::format("cannot be stored as asked: {}", error.what()));
+    }
+    if (!tiling.chunked && encoder != nullptr) {
+      chunk.bytes =
+          chunk.bytes.first(core::volume(tile.box.count) * size_of(encoder->stored_type()));
+    }
+    const bool may_pad = tiling.chunked || &tile == portion.tiles.data();
+    const std::uint64_t address = in_place && chunk.bytes.data() == in_place->data()
+                                      ? sink.borrow(chunk.bytes, may_pad)
+                                      : sink.copy(chunk.bytes);
+    stored.push_back(
+        {address, static_cast<std::uint32_t>(chunk.bytes.size()), chunk.skipped_filters});
+  }
+}
+
+}  // namespace
+
+core::PartResult write_part(const PartMeans& means, const core::Part& part, TileSink& sink) {
+  core::PartResult result;
+  Lookahead lookahead(means, part, sink);
+  for (const core::Portion& portion : part.portions) {
+    const std::size_t end = result.tiles.size() + portion.tiles.size();
+    try {
+      write_portion(means, portion, lookahead, sink, result.tiles);
+    } catch (const VariableFault& fault) {
+      result.faults.push_back({portion.number, fault.what()});
+      result.tiles.resize(end);
+    }
+  }
+  lookahead.finish(result.tiles.size());
+  return result;
+}
+
+void relay(Fetcher& fetcher, const Range& range, TileSink& sink) {
+  constexpr std::uint64_t piece_bytes = 2 * core::max_tile_bytes;
+  const std::size_t count = (range.size_bytes + piece_bytes - 1) / piece_bytes;
+  const auto piece = [&](std::size_t n) {
+    return range.slice(n * piece_bytes, std::min(piece_bytes, range.size_bytes - n * piece_bytes));
+  };
+  for (std::size_t n = 0, started = 0; n < count; ++n) {
+    for (; started < count && started <= n + windows_ahead; ++started) {
+      sink.give_back(fetcher.window(started));
+      fetcher.start(started, {piece(started)});
+    }
+    fetcher.await(n);
+    sink.borrow({fetcher.find(piece(n)), piece(n).size_bytes}, false);
+  }
+}
+
+}  // namespace offramp::output

@@ -1,0 +1,65 @@
+#include "daemon/output/segments.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace offramp::output {
+
+core::Place Segments::own_place(core::Place place) const {
+  const std::uint32_t entry = core::Source(place.segment).entry;
+  if (task_.own == nullptr) throw Error(Status::daemon, "the plan has blocks that this node lacks");
+  const core::Block& block = task_.own->blocks.at(entry / 2);
+  const core::Place start = entry % 2 == 0 ? block.place : block.index.value();
+  return {start.segment, start.offset + place.offset};
+}
+
+const std::byte* Segments::address(core::Place place) const {
+  if (is_remote(place)) return nullptr;
+  place = own_place(place);
+  const SegmentBytes& segment = *own_.at(place.segment);
+  return segment.scratch ? nullptr : segment.memory.bytes().data() + place.offset;
+}
+
+Range Segments::rest_of(core::Place place, std::uint64_t size_bytes) const {
+  const core::Source source(place.segment);
+  auto [entries, is_new] = tables_.try_emplace(source.member);
+  if (is_new) {
+    const auto table =
+        std::find_if(task_.tables.begin(), task_.tables.end(),
+                     [&](const core::Table& t) { return t.member == source.member; });
+    if (table == task_.tables.end()) throw Error(Status::daemon, "the plan lacks a node's table");
+    entries->second.resize(table->entries);
+    const auto bytes = std::as_writable_bytes(std::span(entries->second));
+    fetcher_->read({source.member, table->region, bytes.size()}, bytes);
+  }
+  const core::Table::Entry& entry = entries->second.at(source.entry);
+  if (place.offset > entry.size_bytes || size_bytes > entry.size_bytes - place.offset) {
+    throw Error(Status::daemon, "another node's block is smaller than the plan has it");
+  }
+  return Range{source.member, entry.region}.slice(place.offset, entry.size_bytes - place.offset);
+}
+
+const std::byte* Segments::view(core::Place place, std::uint64_t size_bytes) const {
+  return is_remote(place) ? fetcher_->find(rest_of(place, size_bytes).slice(0, size_bytes))
+                          : address(place);
+}
+
+void Segments::read(core::Place place, std::span<std::byte> to) const {
+  if (is_remote(place)) {
+    const Range rest = rest_of(place, to.size());
+    fetcher_->read(rest, to);
+  } else if (const std::byte* from = address(place)) {
+    std::memcpy(to.data(), from, to.size());
+  } else {
+    place = own_place(place);
+    os::read_at(own_.at(place.segment)->scratch.get(), place.offset, to, "a scratch file");
+  }
+}
+
+void Segments::confirm() const {
+  for (const core::Table& table : task_.tables) {
+    if (tables_.contains(table.member)) fetcher_->probe({table.member, table.region, 1});
+  }
+}
+
+}  // namespace offramp::output

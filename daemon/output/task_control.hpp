@@ -1,0 +1,62 @@
+// How the event loop and the worker that has a task reach each other.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "daemon/core/events.hpp"
+#include "daemon/os/error.hpp"
+
+namespace offramp::output {
+
+class TaskControl {
+ public:
+  using Ask = std::function<void(std::uint64_t size_bytes, core::Region spool)>;
+
+  // ask must bring core::event::Spooled.
+  explicit TaskControl(Ask ask) : ask_(std::move(ask)) {}
+
+  // ---- The worker's ----
+
+  // Throws Error once the task is cancelled.
+  void check() {
+    const std::lock_guard lock(mutex_);
+    if (is_cancelled_) throw Error(Status::storage, "the file was given up");
+  }
+
+  // Waits for the leader's answer and the slot. If the leader is lost, the task is cancelled.
+  core::action::Proceed reserve(std::uint64_t size_bytes, core::Region spool) {
+    ask_(size_bytes, spool);
+    std::unique_lock lock(mutex_);
+    has_news_.wait(lock, [this] { return is_cancelled_ || answer_; });
+    const std::optional<core::action::Proceed> answer = std::exchange(answer_, std::nullopt);
+    lock.unlock();
+    check();
+    return answer.value();
+  }
+
+  // ---- The event loop's ----
+
+  void proceed(core::action::Proceed answer) {
+    const std::lock_guard lock(mutex_);
+    answer_ = std::move(answer);
+    has_news_.notify_one();
+  }
+
+  void cancel() {
+    const std::lock_guard lock(mutex_);
+    is_cancelled_ = true;
+    has_news_.notify_one();
+  }
+
+ private:
+  Ask ask_;
+  std::mutex mutex_;
+  std::condition_variable has_news_;
+  std::optional<core::action::Proceed> answer_;
+  bool is_cancelled_ = false;
+};
+
+}  // namespace offramp::output

@@ -1,0 +1,56 @@
+// The way to each member of one run. An address is given to the transport only when it is first
+// needed, since a member speaks to few of the others. Any thread.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/peers/transport.hpp"
+
+namespace offramp::peers {
+
+class Contacts {
+ public:
+  Contacts(std::shared_ptr<Transport> transport, std::vector<std::string> addresses)
+      : transport_(std::move(transport)), addresses_(std::move(addresses)) {}
+  Contacts(const Contacts&) = delete;
+  Contacts& operator=(const Contacts&) = delete;
+  ~Contacts() {
+    for (const auto& [member, peer] : peers_) transport_->remove_peer(peer);
+  }
+
+  Transport& transport() const { return *transport_; }
+  std::size_t size() const { return addresses_.size(); }
+
+  // What this daemon has read from the others.
+  std::atomic<std::uint64_t>& pulled_bytes() { return pulled_bytes_; }
+
+  // Throws Error.
+  PeerId peer(core::MemberId member) {
+    const std::lock_guard lock(mutex_);
+    if (!peers_.contains(member))
+      peers_.emplace(member, transport_->add_peer(addresses_.at(member)));
+    return peers_.at(member);
+  }
+
+  core::MemberId member(PeerId peer) {
+    const std::lock_guard lock(mutex_);
+    return std::find_if(peers_.begin(), peers_.end(),
+                        [&](const auto& entry) { return entry.second == peer; })
+        ->first;
+  }
+
+ private:
+  std::shared_ptr<Transport> transport_;
+  std::vector<std::string> addresses_;
+  std::atomic<std::uint64_t> pulled_bytes_ = 0;
+  std::mutex mutex_;
+  std::map<core::MemberId, PeerId> peers_;
+};
+
+}  // namespace offramp::peers

@@ -1,0 +1,280 @@
+#include "daemon/peers/letters.hpp"
+
+#include "daemon/peers/wire_blocks.hpp"
+
+namespace offramp::peers {
+namespace {
+
+namespace message = core::message;
+
+// ---- To the wire ----
+
+wire::Region flat(const core::Region& region) {
+  return {region.address, region.key};
+}
+wire::Table flat(const core::Table& table) {
+  return {flat(table.region), table.member, table.entries};
+}
+wire::FileId flat(const core::FileId& file) {
+  return {file.step, file.output, file.epoch, file.seat.leader,
+          static_cast<std::uint8_t>(file.seat.kind)};
+}
+wire::Signal flat(const core::Signal& signal) {
+  return {signal.serial, signal.step, signal.event, signal.member, signal.rank};
+}
+wire::Firing flat(const core::Firing& firing) {
+  return {firing.sequence, flat(firing.signal)};
+}
+wire::StoredTile flat(const core::StoredTile& tile) {
+  return {tile.address, tile.size_bytes, tile.skipped_filters};
+}
+wire::Extent flat(const core::Extent& extent) {
+  return {extent.address, extent.size_bytes, extent.crc32};
+}
+
+// A struct is given by its address, which holds to the end of the statement.
+template <typename T>
+const T* at(const T& value) {
+  return &value;
+}
+
+class Packer {
+ public:
+  Message finish(const core::Envelope& envelope) {
+    std::visit(
+        [&]<typename M>(const M& message) { finish(envelope, pack(message)); }, *envelope.message);
+    return {b_.GetBufferPointer(), b_.GetBufferPointer() + b_.GetSize()};
+  }
+
+ private:
+  template <typename Body>
+  void finish(const core::Envelope& envelope, Offset<Body> body) {
+    wire::FinishLetterBuffer(b_, wire::CreateLetter(b_, envelope.epoch, envelope.origin, envelope.to,
+                                                    wire::BodyTraits<Body>::enum_value, body.Union()));
+  }
+
+  auto text(const std::string& value) { return b_.CreateString(value); }
+  template <typename T>
+  auto flat_list(const std::vector<T>& values) {
+    return b_.CreateVectorOfStructs(map_to(values, [](const T& value) { return flat(value); }));
+  }
+
+  Offset<wire::Numbered> pack(const core::Absence& absence) {
+    return wire::CreateNumbered(b_, absence.member, text(absence.reason));
+  }
+  Offset<wire::Numbered> pack(const core::DatasetFault& fault) {
+    return wire::CreateNumbered(b_, fault.dataset, text(fault.text));
+  }
+  Offset<wire::Outcome> pack(const core::Outcome& outcome) {
+    return wire::CreateOutcome(b_, outcome.step, outcome.time,
+                               static_cast<std::uint8_t>(outcome.state), text(outcome.reason));
+  }
+  Offset<wire::Share> pack(const core::Share& share) {
+    return wire::CreateShare(b_, share.member, share.output, pack(share.outcome),
+                             share.holding ? peers::pack(b_, *share.holding) : 0,
+                             at(flat(share.table)), share.size_bytes, share.spare_steps);
+  }
+  template <typename T>
+  auto list(const std::vector<T>& values) {
+    return b_.CreateVector(map_to(values, [this](const T& value) { return this->pack(value); }));
+  }
+
+  Offset<wire::View> pack(const message::View& m) { return wire::CreateView(b_, list(m.absences)); }
+  Offset<wire::Beat> pack(const message::Beat& m) {
+    return wire::CreateBeat(b_, m.laggard.frontier, m.laggard.member, m.laggard.rank, m.has_moved);
+  }
+  Offset<wire::Gathered> pack(const message::Gathered& m) {
+    return wire::CreateGathered(b_, m.frontier, list(m.shares), m.resumed_from.value_or(-1));
+  }
+  Offset<wire::Counted> pack(const message::Counted& m) {
+    return wire::CreateCounted(b_, b_.CreateVector(m.counts), flat_list(m.firings));
+  }
+  Offset<wire::Agreed> pack(const message::Agreed& m) { return wire::CreateAgreed(b_, m.frontier); }
+  Offset<wire::Settled> pack(const message::Settled& m) {
+    return wire::CreateSettled(b_, m.output, list(m.outcomes));
+  }
+  Offset<wire::Fired> pack(const message::Fired& m) {
+    return wire::CreateFired(b_, flat_list(m.firings));
+  }
+  Offset<wire::Hurry> pack(const message::Hurry& m) { return wire::CreateHurry(b_, m.through); }
+  Offset<wire::End> pack(const message::End& m) { return wire::CreateEnd(b_, text(m.fault)); }
+  Offset<wire::Assign> pack(const message::Assign& m) {
+    return wire::CreateAssign(b_, at(flat(m.file)), m.write.index,
+                              m.write.part ? peers::pack(b_, *m.write.part) : 0,
+                              m.write.address ? static_cast<std::int64_t>(*m.write.address) : -1,
+                              static_cast<std::uint8_t>(m.effort), flat_list(m.tables), m.slot);
+  }
+  Offset<wire::Carry> pack(const message::Carry& m) {
+    return wire::CreateCarry(b_, at(flat(m.file)), m.carry.index, m.carry.from,
+                             at(flat(m.carry.spool)), m.carry.size_bytes, m.carry.address, m.slot);
+  }
+  Offset<wire::Reserved> pack(const message::Reserved& m) {
+    return wire::CreateReserved(b_, at(flat(m.file)), m.index, m.address,
+                                m.crc32 ? std::int64_t{*m.crc32} : -1, text(m.error));
+  }
+  Offset<wire::Reserve> pack(const message::Reserve& m) {
+    return wire::CreateReserve(b_, at(flat(m.file)), m.index, m.size_bytes, at(flat(m.spool)));
+  }
+  Offset<wire::Done> pack(const message::Done& m) {
+    const core::PartResult& result = m.result;
+    return wire::CreateDone(b_, at(flat(m.file)), m.index, m.is_carry, text(result.error),
+                            flat_list(result.tiles), list(result.faults), flat_list(result.extents),
+                            result.busy_s);
+  }
+  Offset<wire::Pressed> pack(const message::Pressed& m) {
+    return wire::CreatePressed(b_, m.through, m.holds_solver);
+  }
+  Offset<wire::Signalled> pack(const message::Signalled& m) {
+    return wire::CreateSignalled(b_, at(flat(m.signal)));
+  }
+
+  Builder b_;
+};
+
+// ---- From the wire ----
+
+class Unpacker {
+ public:
+  explicit Unpacker(std::size_t member_count) : member_count_(member_count) {}
+
+  core::MemberId member(std::uint32_t number) const {
+    check_sense(number < member_count_);
+    return number;
+  }
+
+  core::Message body(const wire::Letter& letter) const {
+    if (const auto* m = letter.body_as_View()) {
+      return message::View{map_to(*m->absences(), [&](const wire::Numbered* absence) {
+        return core::Absence{member(absence->number()), absence->text()->str()};
+      })};
+    }
+    if (const auto* m = letter.body_as_Beat()) {
+      return message::Beat{{m->frontier(), member(m->member()), m->rank()}, m->has_moved()};
+    }
+    if (const auto* m = letter.body_as_Gathered()) {
+      return message::Gathered{m->frontier(), list(m->shares()),
+                               unless_negative<std::int64_t>(m->resumed_from())};
+    }
+    if (const auto* m = letter.body_as_Counted()) {
+      return message::Counted{values_of(m->counts()), list(m->firings())};
+    }
+    if (const auto* m = letter.body_as_Agreed()) return message::Agreed{m->frontier()};
+    if (const auto* m = letter.body_as_Settled()) {
+      return message::Settled{m->output(), list(m->outcomes())};
+    }
+    if (const auto* m = letter.body_as_Fired()) return message::Fired{list(m->firings())};
+    if (const auto* m = letter.body_as_Hurry()) return message::Hurry{m->through()};
+    if (const auto* m = letter.body_as_End()) return message::End{m->fault()->str()};
+    if (const auto* m = letter.body_as_Pressed()) {
+      return message::Pressed{m->through(), m->holds_solver()};
+    }
+    if (const auto* m = letter.body_as_Signalled()) return message::Signalled{unpack(*m->signal())};
+    return about_file(letter);
+  }
+
+ private:
+  core::Message about_file(const wire::Letter& letter) const {
+    if (const auto* m = letter.body_as_Assign()) {
+      return message::Assign{unpack(*m->file()),
+                             {m->index(), m->part() != nullptr ? peers::unpack(*m->part()) : nullptr,
+                              unless_negative<std::uint64_t>(m->address())},
+                             up_to(core::Effort::thorough, m->effort()),
+                             list(m->tables()),
+                             m->slot()};
+    }
+    if (const auto* m = letter.body_as_Carry()) {
+      return message::Carry{
+          unpack(*m->file()),
+          {m->index(), member(m->from()), unpack(*m->spool()), m->size_bytes(), m->address()},
+          m->slot()};
+    }
+    if (const auto* m = letter.body_as_Reserved()) {
+      return message::Reserved{unpack(*m->file()), m->index(), m->address(),
+                               unless_negative<std::uint32_t>(m->crc32()), m->error()->str()};
+    }
+    if (const auto* m = letter.body_as_Reserve()) {
+      return message::Reserve{unpack(*m->file()), m->index(), m->size_bytes(), unpack(*m->spool())};
+    }
+    const auto* m = letter.body_as_Done();
+    check_sense(m != nullptr);
+    return message::Done{
+        unpack(*m->file()),
+        m->index(),
+        m->is_carry(),
+        {m->error()->str(), list(m->tiles()), list(m->faults()), list(m->extents()), m->busy_s()}};
+  }
+
+  template <typename T>
+  static std::optional<T> unless_negative(std::int64_t value) {
+    return value < 0 ? std::nullopt : std::optional(static_cast<T>(value));
+  }
+  template <typename Enum>
+  static Enum up_to(Enum last, std::uint8_t value) {
+    check_sense(value <= static_cast<std::uint8_t>(last));
+    return static_cast<Enum>(value);
+  }
+
+  static core::Region unpack(const wire::Region& region) { return {region.address(), region.key()}; }
+  core::Table unpack(const wire::Table& table) const {
+    return {member(table.member()), unpack(table.region()), table.entries()};
+  }
+  core::FileId unpack(const wire::FileId& file) const {
+    return {file.output(),
+            file.step(),
+            file.epoch(),
+            {up_to(core::Seat::Kind::apart, file.seat()), member(file.leader())}};
+  }
+  core::Signal unpack(const wire::Signal& signal) const {
+    return {signal.event(), member(signal.member()), signal.serial(), signal.rank(), signal.step()};
+  }
+  core::Firing unpack(const wire::Firing& firing) const {
+    return {firing.sequence(), unpack(firing.signal())};
+  }
+  static core::StoredTile unpack(const wire::StoredTile& tile) {
+    return {tile.address(), tile.size_bytes(), tile.skipped_filters()};
+  }
+  static core::Extent unpack(const wire::Extent& extent) {
+    return {extent.address(), extent.size_bytes(), extent.crc32()};
+  }
+  static core::DatasetFault unpack(const wire::Numbered& fault) {
+    return {fault.number(), fault.text()->str()};
+  }
+  static core::Outcome unpack(const wire::Outcome& outcome) {
+    return {outcome.step(), outcome.time(), up_to(StepState::failed, outcome.state()),
+            outcome.reason()->str()};
+  }
+  core::Share unpack(const wire::Share& share) const {
+    return {member(share.member()),
+            share.output(),
+            unpack(*share.outcome()),
+            share.holding() != nullptr ? peers::unpack(*share.holding()) : nullptr,
+            unpack(*share.blocks_at()),
+            share.size_bytes(),
+            share.spare_steps()};
+  }
+  template <typename Vector>
+  auto list(const Vector* values) const
+      -> std::vector<decltype(this->unpack(**values->begin()))> {
+    return map_to(*values, [this](const auto* value) { return this->unpack(*value); });
+  }
+
+  std::size_t member_count_;
+};
+
+}  // namespace
+
+Message to_letter(const core::Envelope& envelope) {
+  return Packer().finish(envelope);
+}
+
+std::optional<core::Envelope> from_letter(const Message& letter, std::size_t member_count) {
+  const auto& given = verified<wire::Letter>(letter, wire::LetterIdentifier());
+  if (given.body_type() == wire::Body::Setup) return std::nullopt;
+  const Unpacker unpacker(member_count);
+  return core::Envelope{
+      given.epoch(), unpacker.member(given.origin()),
+      given.to() == core::Envelope::everyone ? given.to() : unpacker.member(given.to()),
+      std::make_shared<const core::Message>(unpacker.body(given))};
+}
+
+}  // namespace offramp::peers

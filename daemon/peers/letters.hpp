@@ -1,0 +1,17 @@
+// The core's messages, to and from the wire.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "daemon/core/messages.hpp"
+#include "daemon/peers/link.hpp"
+
+namespace offramp::peers {
+
+Message to_letter(const core::Envelope& envelope);
+
+// Nothing if it is a Setup. Throws if it makes no sense in a run of so many members.
+std::optional<core::Envelope> from_letter(const Message& letter, std::size_t member_count);
+
+}  // namespace offramp::peers

@@ -1,0 +1,183 @@
+#include "daemon/peers/rendezvous.hpp"
+
+#include <fmt/format.h>
+
+#include <fstream>
+#include <thread>
+
+#include "daemon/os/error.hpp"
+#include "daemon/os/handles.hpp"
+#include "proto/socket.hpp"
+
+namespace offramp::peers {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view refusal_mark = "refused: ";
+constexpr std::size_t max_file_bytes = 4096;
+
+// Quick at first, and then easy on a shared file system.
+class Poll {
+ public:
+  explicit Poll(double timeout_s) : deadline_s_(os::now_s() + timeout_s) {}
+
+  // False at the deadline.
+  bool pause() {
+    if (os::now_s() > deadline_s_) return false;
+    std::this_thread::sleep_for(std::chrono::duration<double>(pause_s_));
+    pause_s_ = std::min(pause_s_ * 1.2, max_pause_s);
+    return true;
+  }
+
+ private:
+  static constexpr double max_pause_s = 0.25;
+  double deadline_s_;
+  double pause_s_ = 0.002;
+};
+
+// Whoever could write there could join a run, or lure a stager.
+void make_private_folder(const fs::path& folder) {
+  const int result = proto::open_runtime_directory(folder.c_str());
+  if (!os::Fd(result)) {
+    throw Error(Status::daemon, fmt::format("cannot use the rendezvous {}: {}", folder.string(),
+                                            proto::runtime_directory_fault(result)));
+  }
+}
+
+void put(const fs::path& path, const std::string& bytes) {
+  const fs::path temporary = path.string() + ".tmp";
+  std::ofstream file(temporary, std::ios::binary);
+  file << bytes;
+  file.close();
+  if (!file || std::rename(temporary.c_str(), path.c_str()) != 0) {
+    throw os_error("write " + path.string(), errno, Status::daemon);
+  }
+}
+
+std::string get(const fs::path& path) {
+  std::string bytes(max_file_bytes, '\0');
+  std::ifstream file(path, std::ios::binary);
+  bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+  return bytes;
+}
+
+// Listing, unlike looking a name up, gets past what NFS remembers to be missing.
+std::set<fs::path> list(const fs::path& folder, std::string_view prefix, std::string_view suffix) {
+  std::set<fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator it(folder, error); !error && it != fs::directory_iterator();
+       it.increment(error)) {
+    const std::string name = it->path().filename();
+    if (name.starts_with(prefix) && name.ends_with(suffix)) found.insert(it->path());
+  }
+  return found;
+}
+
+std::string name_of(const Ticket& ticket) {
+  return fmt::format("{:016x}", ticket.run);
+}
+
+std::string own_host() {
+  return fmt::format("{:016x}\n", proto::host_identity());
+}
+
+}  // namespace
+
+Invitation::Invitation(fs::path folder, bool is_own) : folder_(std::move(folder)), is_own_(is_own) {
+  make_private_folder(folder_);
+}
+
+Invitation::~Invitation() {
+  std::error_code ignored;
+  if (is_own_) fs::remove_all(folder_, ignored);
+  if (run_.empty()) return;
+  for (const fs::path& path : list(folder_, run_, "")) fs::remove(path, ignored);
+}
+
+std::vector<Card> Invitation::gather(std::size_t count, Ticket& ticket) {
+  const auto await = [&](std::string_view prefix, std::string_view suffix, const char* verb) {
+    for (Poll poll(ticket.timeout_s);;) {
+      std::set<fs::path> found = list(folder_, prefix, suffix);
+      if (found.size() >= count) return found;
+      if (poll.pause()) continue;
+      std::vector<std::string> names;
+      names.reserve(found.size());
+      for (const fs::path& path : found) names.push_back(path.stem().string().substr(prefix.size()));
+      throw Error(Status::daemon,
+                  fmt::format("nodes = {}, but after {:g} s only {} stagers have {} in {}{}{}. "
+                              "Each dedicated node must run `offrampd --stager` with that rendezvous",
+                              count, ticket.timeout_s, found.size(), verb, folder_.string(),
+                              found.empty() ? "" : ": ", fmt::join(names, ", ")));
+    }
+  };
+  for (const fs::path& sign : await("", ".stager", "appeared")) {
+    ticket.network.is_one_host &= get(sign) == own_host();
+  }
+  run_ = name_of(ticket);
+  put(folder_ / (run_ + ".ticket"), to_bytes(ticket));
+
+  std::vector<Card> cards;
+  for (const fs::path& path : await(run_ + ".", ".card", "answered")) {
+    const std::string bytes = get(path);
+    if (bytes.starts_with(refusal_mark)) {
+      throw Error(Status::daemon,
+                  fmt::format("stager {} has {}", path.stem().extension().string().substr(1), bytes));
+    }
+    if (cards.size() < count) cards.push_back(read_card(bytes));
+  }
+  return cards;
+}
+
+Sign::Sign(fs::path folder, std::string name) : folder_(std::move(folder)), name_(std::move(name)) {
+  std::replace_if(
+      name_.begin(), name_.end(), [](char c) { return c == '/' || c == '.'; }, '_');
+  make_private_folder(folder_);
+  put(folder_ / (name_ + ".stager"), own_host());
+}
+
+Sign::~Sign() {
+  std::error_code ignored;
+  fs::remove(folder_ / (name_ + ".stager"), ignored);
+}
+
+fs::path Sign::card_path(const std::string& run) const {
+  return folder_ / fmt::format("{}.{}.card", run, name_);
+}
+
+std::optional<Ticket> Sign::await_ticket(double timeout_s) {
+  for (Poll poll(timeout_s); !is_stopped_ && !list(folder_, name_ + ".stager", "").empty();) {
+    std::set<std::string> present;
+    for (const fs::path& path : list(folder_, "", ".ticket")) {
+      const std::string run = path.stem();
+      present.insert(run);
+      const std::string bytes = get(path);
+      if (bytes.empty() || !seen_.insert(run).second) continue;
+      try {
+        return read_ticket(bytes);
+      } catch (const Error& error) {
+        put(card_path(run), fmt::format("{}{}", refusal_mark, error.what()));
+      }
+    }
+    seen_ = std::move(present);
+    if (!poll.pause()) break;
+  }
+  return std::nullopt;
+}
+
+void Sign::accept(const Ticket& ticket, const Card& card) {
+  // Member 0 may wait for other stagers, for the ranks, and for the tree.
+  constexpr double timeouts_of_opening = 5;
+  put(card_path(name_of(ticket)), to_bytes(card));
+  for (Poll poll(timeouts_of_opening * ticket.timeout_s);
+       !is_stopped_ && !list(folder_, name_of(ticket), ".ticket").empty() && poll.pause();) {
+  }
+  std::error_code ignored;
+  fs::remove(card_path(name_of(ticket)), ignored);
+}
+
+void Sign::refuse(const Ticket& ticket, const std::string& reason) {
+  put(card_path(name_of(ticket)), fmt::format("{}{}", refusal_mark, reason));
+}
+
+}  // namespace offramp::peers

@@ -1,0 +1,68 @@
+// How a run and its stagers find each other, although no rank is on their nodes: in a folder that
+// they all see, and that is their user's alone.
+//
+//   NAME.stager    a stager waits. It leaves when this is removed
+//   RUN.ticket     member 0 wants stagers. It stays until the run has opened, or has failed to
+//   RUN.NAME.card  a stager's answer, or why it has none
+//
+// Every call may block, and throws Error.
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/peers/papers.hpp"
+
+namespace offramp::peers {
+
+// A run's side.
+class Invitation {
+ public:
+  // With is_own, the folder goes when this does.
+  Invitation(std::filesystem::path folder, bool is_own);
+  Invitation(const Invitation&) = delete;
+  Invitation& operator=(const Invitation&) = delete;
+  ~Invitation();
+
+  // Waits for so many stagers, up to the ticket's timeout for their signs and again for their
+  // cards. The ticket is for one host no more if any of them is on another.
+  std::vector<Card> gather(std::size_t count, Ticket& ticket);
+
+ private:
+  std::filesystem::path folder_;
+  bool is_own_;
+  std::string run_;
+};
+
+// A stager's side.
+class Sign {
+ public:
+  Sign(std::filesystem::path folder, std::string name);
+  Sign(const Sign&) = delete;
+  Sign& operator=(const Sign&) = delete;
+  ~Sign();
+
+  // The next new one. Nothing once the sign is gone, or stop was called, or after timeout_s. One
+  // that it cannot read is refused.
+  std::optional<Ticket> await_ticket(double timeout_s);
+  // Returns when member 0 has withdrawn the ticket, or must be dead.
+  void accept(const Ticket& ticket, const Card& card);
+  void refuse(const Ticket& ticket, const std::string& reason);
+
+  // Any thread.
+  void stop() { is_stopped_ = true; }
+
+ private:
+  std::filesystem::path card_path(const std::string& run) const;
+
+  std::filesystem::path folder_;
+  std::string name_;
+  std::set<std::string> seen_;
+  std::atomic<bool> is_stopped_ = false;
+};
+
+}  // namespace offramp::peers

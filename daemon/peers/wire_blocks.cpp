@@ -1,0 +1,275 @@
+#include "daemon/peers/wire_blocks.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace offramp::peers {
+namespace {
+
+using core::Dims;
+
+template <typename List>
+void put(Dims& lists, const List& list) {
+  lists.push_back(std::ssize(list));
+  lists.insert(lists.end(), list.begin(), list.end());
+}
+
+class Lists {
+ public:
+  explicit Lists(const flatbuffers::Vector<std::int64_t>* lists)
+      : next_(lists->begin()), end_(lists->end()) {}
+
+  bool is_empty() const { return next_ == end_; }
+  Dims take() {
+    check_sense(!is_empty() && *next_ >= 0 && *next_ < end_ - next_);
+    Dims list(*next_++);
+    for (std::int64_t& value : list) value = *next_++;
+    return list;
+  }
+
+ private:
+  flatbuffers::Vector<std::int64_t>::const_iterator next_;
+  flatbuffers::Vector<std::int64_t>::const_iterator end_;
+};
+
+// Numbers the variables that differ: each rank has its own copy of each.
+class Variables {
+ public:
+  std::uint32_t number(const core::Variable& variable) {
+    const auto [entry, is_new] = numbers_.emplace(
+        std::tuple(std::string_view(variable.name), variable.type, variable.ndims, variable.flags),
+        all_.size());
+    if (is_new) all_.push_back(&variable);
+    return entry->second;
+  }
+
+  auto pack(Builder& builder) const {
+    return builder.CreateVector(map_to(all_, [&](const core::Variable* variable) {
+      return wire::CreateVariable(
+          builder, builder.CreateString(variable->name), static_cast<std::uint8_t>(variable->type),
+          static_cast<std::uint8_t>(variable->ndims), variable->flags, variable->outputs);
+    }));
+  }
+
+ private:
+  std::map<std::tuple<std::string_view, Type, int, std::uint32_t>, std::uint32_t> numbers_;
+  std::vector<const core::Variable*> all_;
+};
+
+Offset<wire::Notes> pack(Builder& b, const std::string& path, const core::Notes& notes) {
+  const auto attributes = map_to(notes.attributes, [&](const auto& entry) {
+    return wire::CreateAttribute(b, b.CreateString(entry.first),
+                                 static_cast<std::uint8_t>(entry.second.type),
+                                 b.CreateString(entry.second.bytes));
+  });
+  return wire::CreateNotes(b, b.CreateString(path), b.CreateVector(attributes),
+                           b.CreateVectorOfStrings(notes.dimensions),
+                           b.CreateVectorOfStrings(notes.components), b.CreateString(notes.mesh),
+                           static_cast<std::uint8_t>(notes.centering), notes.is_variable);
+}
+
+Offset<wire::Mesh> pack(Builder& b, const std::string& name, const core::Mesh& mesh) {
+  return wire::CreateMesh(
+      b, b.CreateString(name), static_cast<std::uint8_t>(mesh.kind), b.CreateVector(mesh.origin),
+      b.CreateVector(mesh.spacing), b.CreateVectorOfStrings(mesh.coordinates),
+      b.CreateString(mesh.connectivity), b.CreateString(mesh.cell_types),
+      b.CreateString(mesh.cell_sizes), static_cast<std::uint8_t>(mesh.cell), mesh.local_nodes,
+      static_cast<std::uint8_t>(mesh.base));
+}
+
+// Most ranks say the same, and only the highest that says it counts.
+auto pack_descriptions(Builder& b, const core::Step& step) {
+  std::vector<const core::Description*> told;
+  std::vector<Offset<wire::Description>> packed;
+  for (auto it = step.descriptions.rbegin(); it != step.descriptions.rend(); ++it) {
+    const core::Description& description = *it->second;
+    if (std::any_of(told.begin(), told.end(), [&](auto* other) { return *other == description; })) {
+      continue;
+    }
+    told.push_back(&description);
+    const auto each = [&](const auto& entry) { return pack(b, entry.first, entry.second); };
+    packed.push_back(wire::CreateDescription(b, it->first,
+                                             b.CreateVector(map_to(description.objects, each)),
+                                             b.CreateVector(map_to(description.meshes, each))));
+  }
+  return b.CreateVector(packed);
+}
+
+std::shared_ptr<const core::Description> unpack(const wire::Description& given) {
+  auto description = std::make_shared<core::Description>();
+  for (const wire::Notes* object : *given.objects()) {
+    core::Notes& notes = description->objects[object->path()->str()] = {
+        {},
+        strings_of(object->dimensions()),
+        strings_of(object->components()),
+        object->mesh()->str(),
+        static_cast<Centering>(object->centering()),
+        object->is_variable()};
+    for (const wire::Attribute* attribute : *object->attributes()) {
+      check_sense(is_type(attribute->type()));
+      notes.attributes[attribute->name()->str()] = {static_cast<Type>(attribute->type()),
+                                                    attribute->bytes()->str()};
+    }
+  }
+  for (const wire::Mesh* mesh : *given.meshes()) {
+    const core::Mesh& added = description->meshes[mesh->name()->str()] = {
+        static_cast<MeshKind>(mesh->kind()),
+        values_of(mesh->origin()),
+        values_of(mesh->spacing()),
+        strings_of(mesh->coordinates()),
+        mesh->connectivity()->str(),
+        mesh->cell_types()->str(),
+        mesh->cell_sizes()->str(),
+        static_cast<Cell>(mesh->cell()),
+        mesh->local_nodes(),
+        mesh->base()};
+    check_sense(added.fault() == nullptr);
+  }
+  return description;
+}
+
+Offset<wire::Step> pack_blocks(Builder& b, const std::vector<const core::Block*>& blocks,
+                               Variables& variables, const core::Step& rest) {
+  Dims lists;
+  const auto packed = map_to(blocks, [&](const core::Block* block) {
+    for (const Dims* list : {&block->shape, &block->box.start, &block->box.count,
+                             &block->memory_shape, &block->memory_start}) {
+      put(lists, *list);
+    }
+    return wire::Block(block->size_bytes, block->place.segment, variables.number(*block->variable),
+                       block->rank, block->lane, block->index.has_value());
+  });
+  return wire::CreateStep(b, variables.pack(b), b.CreateVectorOfStructs(packed),
+                          b.CreateVector(lists), pack_descriptions(b, rest),
+                          b.CreateVector(rest.ended_ranks));
+}
+
+using VariableList = std::vector<std::shared_ptr<const core::Variable>>;
+
+VariableList unpack_variables(const wire::Step& given) {
+  return map_to(*given.variables(), [](const wire::Variable* variable) {
+    check_sense(is_type(variable->type()));
+    return std::make_shared<const core::Variable>(
+        core::Variable{variable->name()->str(), static_cast<Type>(variable->type()),
+                       variable->ndims(), variable->flags(), variable->outputs()});
+  });
+}
+
+core::Step unpack_blocks(const wire::Step& given, const VariableList& variables) {
+  core::Step step{.ended_ranks = values_of(given.ended_ranks())};
+  Lists lists(given.lists());
+  for (const wire::Block* packed : *given.blocks()) {
+    core::Block& block = step.blocks.emplace_back(core::Block{variables.at(packed->variable()),
+                                                              packed->rank(),
+                                                              lists.take(),
+                                                              {lists.take(), lists.take()},
+                                                              lists.take(),
+                                                              lists.take(),
+                                                              {packed->source()}});
+    if (packed->is_indexed()) block.index = core::Place{packed->source() + 1};
+    block.size_bytes = packed->size_bytes();
+    block.lane = packed->lane();
+    const std::size_t ndims = block.box.count.size();
+    check_sense(block.box.start.size() == ndims &&
+                block.memory_start.size() == block.memory_shape.size() &&
+                (block.memory_shape.empty() || block.memory_shape.size() == ndims) &&
+                std::cmp_equal(array_bytes(block.variable->type, block.box.count), block.size_bytes));
+  }
+  for (const wire::Description* description : *given.descriptions()) {
+    step.descriptions[description->rank()] = unpack(*description);
+  }
+  return step;
+}
+
+core::Portion unpack(const wire::Portion& given, const core::Step& step) {
+  Lists lists(given.lists());
+  core::Portion portion{given.number(),
+                        {given.path()->str(), nullptr, lists.take(), {}, given.is_indexed()},
+                        {{lists.take(), given.is_chunked()}, given.is_compressed(), given.is_exact()}};
+  const Dims& shape = portion.dataset.shape;
+  const Dims& tile_shape = portion.form.tiling.tile;
+  check_sense(!shape.empty() && tile_shape.size() == shape.size());
+  for (const std::int64_t number : lists.take()) {
+    const core::Block& block = step.blocks.at(number);
+    const core::Piece& piece =
+        portion.dataset.pieces.emplace_back(core::Piece{&block, {lists.take(), block.box.count}});
+    check_sense(piece.box.start.size() == shape.size() && piece.box.count.size() == shape.size());
+  }
+  while (!lists.is_empty()) {
+    core::Tile& tile = portion.tiles.emplace_back(core::Tile{{lists.take(), tile_shape}});
+    check_sense(tile.box.start.size() == shape.size());
+    for (std::size_t d = 0; d < shape.size(); ++d) {
+      check_sense(tile.box.start[d] >= 0 && tile.box.start[d] < shape[d] && tile_shape[d] > 0);
+      tile.box.count[d] = std::min(tile_shape[d], shape[d] - tile.box.start[d]);
+    }
+    for (const std::int64_t piece : lists.take()) {
+      check_sense(piece >= 0 && piece < std::ssize(portion.dataset.pieces));
+      tile.pieces.push_back(static_cast<std::uint32_t>(piece));
+    }
+  }
+  check_sense(!portion.tiles.empty());
+  return portion;
+}
+
+}  // namespace
+
+Offset<wire::Step> pack(Builder& builder, const core::Step& step) {
+  Variables variables;
+  return pack_blocks(builder, map_to(step.blocks, [](const core::Block& block) { return &block; }),
+                     variables, step);
+}
+
+std::shared_ptr<const core::Step> unpack(const wire::Step& step) {
+  return std::make_shared<const core::Step>(unpack_blocks(step, unpack_variables(step)));
+}
+
+Offset<wire::Part> pack(Builder& builder, const core::Part& part) {
+  Variables variables;
+  std::vector<const core::Block*> blocks;
+  const auto portions = map_to(part.portions, [&](const core::Portion& portion) {
+    const core::Dataset& dataset = portion.dataset;
+    Dims lists;
+    put(lists, dataset.shape);
+    put(lists, portion.form.tiling.tile);
+    put(lists, map_to(dataset.pieces, [&](const core::Piece& piece) {
+          blocks.push_back(piece.block);
+          return std::ssize(blocks) - 1;
+        }));
+    for (const core::Piece& piece : dataset.pieces) put(lists, piece.box.start);
+    for (const core::Tile& tile : portion.tiles) {
+      put(lists, tile.box.start);
+      put(lists, tile.pieces);
+    }
+    return wire::CreatePortion(builder, portion.number, builder.CreateString(dataset.path),
+                               variables.number(*dataset.variable), dataset.indexed,
+                               portion.form.tiling.chunked, portion.form.is_compressed,
+                               portion.form.is_exact, builder.CreateVector(lists));
+  });
+  const auto step = pack_blocks(builder, blocks, variables, {});
+  return wire::CreatePart(builder, part.owner, part.writer, part.bound_bytes, part.is_compressed,
+                          step, builder.CreateVector(portions));
+}
+
+std::shared_ptr<const core::Part> unpack(const wire::Part& given) {
+  struct Kept {
+    VariableList variables;  // some may be no block's
+    core::Step step;
+  };
+  const auto kept = std::make_shared<Kept>(Kept{unpack_variables(*given.step())});
+  kept->step = unpack_blocks(*given.step(), kept->variables);
+  auto part = std::make_shared<core::Part>(core::Part{.owner = given.owner(),
+                                                      .writer = given.writer(),
+                                                      .bound_bytes = given.bound_bytes(),
+                                                      .is_compressed = given.is_compressed(),
+                                                      .step = {kept, &kept->step}});
+  for (const wire::Portion* packed : *given.portions()) {
+    core::Portion& portion = part->portions.emplace_back(unpack(*packed, kept->step));
+    portion.dataset.variable = kept->variables.at(packed->variable()).get();
+    const std::int64_t tile_bytes =
+        array_bytes(portion.dataset.variable->type, portion.form.tiling.tile);
+    check_sense(tile_bytes > 0 && tile_bytes <= core::max_tile_bytes);
+  }
+  return part;
+}
+
+}  // namespace offramp::peers

@@ -1,0 +1,348 @@
+// Opening a run.
+//
+// Rank 0's daemon loads the config and takes the directories. On one node the ranks can then join.
+// Otherwise there is a meeting first:
+//   1. Rank 0 is given a ticket, which the program's MPI takes to every rank. Stagers find theirs
+//      at the rendezvous.
+//   2. Each rank shows it to its own daemon. The first on each node is given that daemon's card.
+//   3. Rank 0 brings all cards to its daemon, which sends them down the tree with the config.
+//   4. Each daemon checks the directories and starts the run. When all have, rank 0 is answered.
+#include <spdlog/spdlog.h>
+
+#include <numeric>
+#include <random>
+
+#include "daemon/config/size.hpp"
+#include "daemon/core/tree.hpp"
+#include "daemon/peers/letters.hpp"
+#include "daemon/server/log.hpp"
+#include "daemon/server/server.hpp"
+#include "daemon/server/translate.hpp"
+#include "proto/names.hpp"
+
+namespace offramp::server {
+namespace {
+
+using core::Violation;
+using Completion = os::Workers::Completion;
+
+// Far more than neighbours say while a config is loaded.
+constexpr std::size_t max_early_letters = 65'536;
+
+core::RunId new_run_id() {
+  std::random_device device;
+  return std::uniform_int_distribution<core::RunId>()(device);
+}
+
+// What the config says of variables that it does not declare. A slip in these would otherwise
+// leave data out without a word.
+std::set<std::string> patterns_to_match(const config::Config& config) {
+  std::set<std::string> patterns;
+  for (const config::Output& output : config.outputs) {
+    for (std::string_view list = output.patterns; !list.empty();) {
+      const std::string_view pattern = proto::take_item(list, '\n');
+      if (pattern != "*" && !pattern.starts_with('!')) patterns.emplace(pattern);
+    }
+  }
+  for (const auto& [name, lossy] : config.lossy_by_variable) patterns.insert(name);
+  return patterns;
+}
+
+}  // namespace
+
+config::Config Server::load_config(config::Sources sources) const {
+  // What this daemon was started with beats what came with the run.
+  for (const auto& [name, value] : options_.environment) sources.environment[name] = value;
+  for (const auto& [name, value] : options_.flags) sources.flags[name] = value;
+  sources.codecs = codecs_;
+  config::Config config = config::load(sources);
+  if (options_.is_stager) {
+    config.daemon.cores = static_cast<int>(stager_cores());
+    config.daemon.analysis_cores = 0;
+    if (!options_.flags.contains("cpus")) config.daemon.cpus.clear();
+  }
+  topology_.check(config.daemon.cpus);
+  for (auto& [path, notes] : config.description.objects) {
+    notes.is_variable = !path.empty() && !config.groups.contains(path);
+  }
+  return config;
+}
+
+void Server::open_run(core::Asker asker, Client& client, const wire::Open& open) {
+  if (client.run || open.size() < 1 || open.size() > proto::max_ranks) {
+    throw Violation{"it opened a second run, or one with no ranks or too many"};
+  }
+  if (is_draining_ || options_.is_stager) {
+    return client.connection.answer(asker.question, Status::daemon,
+                                    is_draining_
+                                        ? "offrampd has been told to leave, and takes no new run"
+                                        : "this node's daemon is a stager, and serves no ranks");
+  }
+  const auto meeting = std::make_shared<Meeting>(Meeting{.host = asker.client});
+  meeting->ticket.run = new_run_id();
+  meeting->ticket.network.is_one_host = !open.spans_hosts();
+  meeting->setup.rank_count = open.size();
+  config::Sources& sources = meeting->setup.sources = {
+      open.name()->str(), open.config_path()->str(), std::exchange(client.config_text, {}),
+      open.working_directory()->str()};
+  for (const flatbuffers::String* variable : *open.environment()) {
+    const std::string entry = variable->str();
+    const std::size_t equals = entry.find('=');
+    sources.environment.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  sources.flags = options_.flags;
+  const std::string holder =
+      fmt::format("run '{}' (process {} on {})", sources.run_name, client.pid, options_.node);
+
+  answer_by_job(asker, client, [=, this, spans_nodes = open.spans_nodes()]() -> Completion {
+    const core::RunId id = meeting->ticket.run;
+    meeting->outputs = std::make_shared<output::RunOutputs>(
+        backends_, load_config(meeting->setup.sources), meeting->setup.sources.run_name, id);
+    const bool has_peers = spans_nodes || meeting->outputs->config().daemon.nodes > 0;
+    meeting->outputs->lead(holder, meeting->warnings);
+    if (has_peers) prepare_meeting(*meeting);
+    return [=, this] { answer_open(asker, std::move(*meeting), has_peers); };
+  });
+}
+
+void Server::prepare_meeting(Meeting& meeting) {
+  const config::Daemon& settings = meeting.outputs->config().daemon;
+  peers::Ticket& ticket = meeting.ticket;
+  ticket.secret = peers::new_secret();
+  ticket.network.provider = settings.provider;
+  ticket.network.interface = settings.interface;
+  ticket.timeout_s = settings.peer_timeout_s;
+  if (settings.nodes > 0) gather_stagers(meeting);
+  meeting.outputs->leave_probes();
+}
+
+void Server::answer_open(core::Asker asker, Meeting meeting, bool has_peers) {
+  const core::RunId id = meeting.ticket.run;
+  const std::string ticket = has_peers ? peers::to_bytes(meeting.ticket) : "";
+  if (has_peers) {
+    meetings_.emplace(id, std::move(meeting));
+  } else {
+    meeting.setup.members = {{options_.node}};
+    meeting.ranks.resize(meeting.setup.rank_count);
+    std::iota(meeting.ranks.begin(), meeting.ranks.end(), 0);
+    adopt_run(meeting);
+  }
+  if (!clients_.contains(asker.client)) {
+    end_meeting(id);
+    if (!has_peers) feed(core::event::Gone{asker.client});
+    return;
+  }
+  clients_.at(asker.client).run = id;
+  send(asker, [&](Builder& b) { return wire::CreateOpened(b, id, b.CreateString(ticket)); });
+}
+
+void Server::attend_meeting(core::Asker asker, Client& client, const wire::Attend& attend) {
+  peers::Ticket ticket;
+  try {
+    if (options_.is_stager) throw Error(Status::daemon, "this node's daemon is a stager");
+    ticket = peers::read_ticket(attend.ticket()->string_view());
+  } catch (const Error& error) {
+    return client.connection.answer(asker.question, error.status(), error.what());
+  }
+  const core::RunId id = ticket.run;
+  if (client.run.value_or(id) != id || runs_.contains(id) ||
+      std::exchange(client.has_attended, true)) {
+    throw Violation{"it came to open a second run, or one that is open"};
+  }
+  client.run = id;
+  Meeting& meeting = meetings_.try_emplace(id, Meeting{ticket, asker.client}).first->second;
+  meeting.ranks.push_back(attend.rank());
+  if (meeting.host != asker.client) return client.connection.answer(asker.question);
+
+  answer_by_job(asker, client, [this, asker, ticket]() -> Completion {
+    const std::shared_ptr<peers::Transport> transport = network_.transport(ticket.network);
+    const std::string card = peers::to_bytes(peers::Card{options_.node, transport->address()});
+    return [=, this] {
+      if (!meetings_.contains(ticket.run)) return;
+      network_.attend(ticket, transport);
+      send(asker, [&](Builder& b) { return wire::CreateCards(b, b.CreateString(card)); });
+    };
+  });
+}
+
+Server::Meeting& Server::meeting_led_by(core::ClientId id, const Client& client) {
+  const auto found = client.run ? meetings_.find(*client.run) : meetings_.end();
+  if (found == meetings_.end() || found->second.host != id || found->second.outputs == nullptr ||
+      found->second.contacts != nullptr || !client.has_attended || client.has_job) {
+    throw Violation{"it brought cards to a run that it is not opening"};
+  }
+  return found->second;
+}
+
+void Server::take_cards(core::ClientId id, Client& client, const wire::Cards& cards) {
+  std::string& all = meeting_led_by(id, client).cards;
+  all += cards.bytes()->string_view();
+  if (all.size() > proto::max_members * proto::card_bytes) throw Violation{"it has too many nodes"};
+}
+
+void Server::start_meeting(core::Asker asker, Client& client) {
+  Meeting& meeting = meeting_led_by(asker.client, client);
+  std::vector<peers::Card> members;
+  try {
+    for (std::size_t at = 0; at < meeting.cards.size(); at += proto::card_bytes) {
+      members.push_back(peers::read_card(meeting.cards.substr(at, proto::card_bytes)));
+    }
+    if (members.empty()) throw Violation{"it brought no cards"};
+    meeting.setup.members.insert(meeting.setup.members.begin(), members.begin(), members.end());
+    pass_setup_on(meeting, peers::to_letter(meeting.setup));
+  } catch (const Error& error) {
+    return client.connection.answer(asker.question, error.status(), error.what());
+  }
+  meeting.question = asker.question;
+  adopt_run(meeting);
+}
+
+void Server::pass_setup_on(Meeting& meeting, const peers::Message& letter) {
+  const core::RunId id = meeting.ticket.run;
+  meeting.contacts = network_.seat(id, meeting.self, meeting.setup.members);
+  for (const core::MemberId child : core::Tree(meeting.contacts->size()).children(meeting.self)) {
+    network_.send(id, child, letter);
+  }
+}
+
+void Server::act(core::action::Formed& formed) {
+  const auto found = meetings_.find(formed.run);
+  if (found == meetings_.end()) return;
+  if (Connection* connection = connection_of(found->second.host)) {
+    connection->answer(found->second.question, formed.error.empty() ? Status::ok : Status::daemon,
+                       formed.error.empty() ? "" : "the run cannot open: " + formed.error);
+  }
+  end_meeting(formed.run);
+}
+
+void Server::take_early_letter(peers::Network::Arrival arrival) {
+  const core::RunId id = arrival.run;
+  const auto found = meetings_.find(id);
+  if (found == meetings_.end() || found->second.outputs != nullptr) return;
+  Meeting& meeting = found->second;
+  try {
+    std::optional<peers::Setup> setup =
+        meeting.contacts == nullptr ? peers::read_setup(arrival.letter) : std::nullopt;
+    if (!setup) {
+      if (meeting.early.size() < max_early_letters) meeting.early.push_back(std::move(arrival));
+      return;
+    }
+    if (arrival.to >= setup->members.size()) throw Error(Status::daemon, "it lacks this node");
+    meeting.setup = std::move(*setup);
+    meeting.self = arrival.to;
+    pass_setup_on(meeting, arrival.letter);
+  } catch (const Error& error) {
+    return bow_out(id, error.what());
+  }
+  workers_.submit([this, id, sources = meeting.setup.sources]() -> Completion {
+    try {
+      const auto outputs = std::make_shared<output::RunOutputs>(backends_, load_config(sources),
+                                                                sources.run_name, id);
+      outputs->follow();
+      return [this, id, outputs] { follow_run(id, outputs); };
+    } catch (const std::exception& error) {
+      return [this, id, reason = std::string(error.what())] { bow_out(id, reason); };
+    }
+  });
+}
+
+void Server::follow_run(core::RunId id, std::shared_ptr<output::RunOutputs> outputs) {
+  auto found = meetings_.extract(id);
+  if (found.empty()) return;
+  Meeting& meeting = found.mapped();
+  meeting.outputs = std::move(outputs);
+  adopt_run(meeting);
+  for (const peers::Network::Arrival& arrival : meeting.early) take_letter(arrival);
+}
+
+// The neighbours are told why, so that member 0 need not wait for a silence.
+void Server::bow_out(core::RunId id, const std::string& reason) {
+  spdlog::error("this node cannot take part in a run: {}", reason);
+  const auto found = meetings_.find(id);
+  if (found != meetings_.end() && found->second.contacts != nullptr) {
+    const core::MemberId self = found->second.self;
+    const core::Tree tree(found->second.contacts->size());
+    std::vector<core::MemberId> neighbours = tree.children(self);
+    neighbours.push_back(tree.parent(self).value_or(self));
+    const auto view = std::make_shared<const core::Message>(core::message::View{{{self, reason}}});
+    try {
+      for (const core::MemberId to : neighbours) {
+        network_.send(id, to, peers::to_letter(core::Envelope{0, self, to, view}));
+      }
+    } catch (const Error& error) {
+      spdlog::warn("{}", error.what());
+    }
+  }
+  end_meeting(id);
+}
+
+// Whether the run has started or not.
+void Server::end_meeting(core::RunId id) {
+  auto found = meetings_.extract(id);
+  if (found.empty()) return;
+  const bool has_started = runs_.contains(id);
+  if (!has_started) network_.leave(id);
+  if (found.mapped().outputs == nullptr) return;
+  workers_.submit([has_started, outputs = std::move(found.mapped().outputs),
+                   invitation = std::move(found.mapped().invitation)]() mutable -> Completion {
+    outputs->remove_probes();
+    invitation.reset();
+    if (!has_started) outputs->close();
+    return [] {};
+  });
+}
+
+void Server::settle(const config::Daemon& wanted, const std::string& run_name) {
+  if (settings_) {
+    if (wanted.cores == settings_->cores && wanted.arena_bytes == settings_->arena_bytes &&
+        wanted.cpus == settings_->cpus) {
+      return;
+    }
+    spdlog::warn(
+        "run '{}' asks for cores = {} and arena = {}, but this daemon keeps cores = {}, "
+        "arena = {} and its CPUs",
+        run_name, wanted.cores, config::format_size(wanted.arena_bytes), settings_->cores,
+        config::format_size(settings_->arena_bytes));
+    return;
+  }
+  settings_ = wanted;
+  spdlog::set_level(level_of(wanted.log_level));
+  const std::size_t writers = std::max(wanted.cores, 1) + 1;
+  workspace_bytes_ = std::min(writers * output::StepWriter::workspace_bytes, wanted.arena_bytes / 8);
+  core_.emplace(core::Resources{wanted.arena_bytes - workspace_bytes_, writers});
+  while (idle_writers_.size() < writers) {
+    idle_writers_.push_back(std::make_shared<output::StepWriter>(backends_));
+  }
+  if (is_draining_) feed(core::event::Drain{});
+}
+
+void Server::adopt_run(Meeting& meeting) {
+  const core::RunId id = meeting.ticket.run;
+  const output::RunOutputs& outputs = *meeting.outputs;
+  const config::Config& config = outputs.config();
+  const std::uint32_t rank_count = meeting.setup.rank_count;
+  settle(config.daemon, outputs.name());
+  spdlog::info("run '{}': {} rank{}, writing to {}; the arena is {}", outputs.name(), rank_count,
+               rank_count == 1 ? "" : "s", config.outputs[0].directory.string(),
+               config::format_size(settings_->arena_bytes));
+  for (const std::string& note : config.daemon.overruled) {
+    spdlog::info("run '{}': {}", outputs.name(), note);
+  }
+  if (meeting.contacts != nullptr) {
+    spdlog::info("run '{}': node {} is member {} of {}, over {}", outputs.name(), options_.node,
+                 meeting.self, meeting.contacts->size(),
+                 meeting.contacts->transport().description());
+  }
+
+  std::sort(meeting.ranks.begin(), meeting.ranks.end());
+  core::RunPolicy policy = to_policy(outputs, meeting.setup);
+  policy.self = meeting.self;
+  policy.own_ranks = meeting.ranks;
+  Run& run = runs_[id] = {meeting.outputs, meeting.self, meeting.contacts};
+  if (meeting.self == 0) run.unmatched = patterns_to_match(config);
+  warn_once(id, meeting.warnings);
+  if (options_.is_stager) place(run);
+  feed(core::event::RunOpened{id, meeting.host, std::move(policy)});
+}
+
+}  // namespace offramp::server

@@ -1,0 +1,105 @@
+// What the daemon tells the `offramp` command of itself, as JSON.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "daemon/server/server.hpp"
+
+namespace offramp::server {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(const core::Tally& tally) {
+  Json steps;
+  for (const StepState state :
+       {StepState::durable, StepState::partial, StepState::skipped, StepState::failed}) {
+    steps[name_of(state)] = tally[static_cast<std::size_t>(state)];
+  }
+  return steps;
+}
+
+std::string text_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+template <typename T>
+Json unless(bool is_absent, const T& value) {
+  return is_absent ? Json() : Json(value);
+}
+
+Json json_of(const std::deque<core::action::Fire>& fired) {
+  Json events = Json::array();
+  for (const core::action::Fire& fire : fired) {
+    events.push_back({{"name", fire.event},
+                      {"scope", name_of(fire.scope)},
+                      {"rank", unless(!fire.rank, fire.rank.value_or(0))},
+                      {"step", unless(fire.step < 0, fire.step)},
+                      {"sequence", unless(fire.sequence == 0, fire.sequence)}});
+  }
+  return events;
+}
+
+}  // namespace
+
+std::string Server::status_json() const {
+  constexpr std::size_t max_list_bytes = proto::max_message_bytes / 4;
+  Json status{{"pid", getpid()},
+              {"node", options_.node},
+              {"stager", options_.is_stager},
+              {"version", OFFRAMP_VERSION},
+              {"metrics_url", nullptr},
+              {"log", options_.log_path},
+              {"draining", is_draining_},
+              {"cpus", placement_ ? Json(placement_->cpus) : Json()},
+              {"low_priority", placement_ && placement_->is_low_priority},
+              {"arena", nullptr},
+              {"run_count", runs_.size()},
+              {"runs", Json::array()}};
+  if (!core_) return text_of(status);
+  const core::Arena& arena = core_->arena();
+  status["arena"] = {{"bytes", settings_->arena_bytes},
+                     {"workspace_bytes", workspace_bytes_},
+                     {"used_bytes", arena.used_bytes()},
+                     {"peak_bytes", arena.peak_bytes()}};
+  for (const core::RunStatus& run : core_->status()) {
+    if (text_of(status["runs"]).size() > max_list_bytes) break;
+    const Run& own = runs_.at(run.id);
+    const peers::Network::Traffic traffic = network_.traffic(run.id);
+    Json steps = json_of(run.tally);
+    steps["pending"] = run.pending_steps;
+    status["runs"].push_back(
+        {{"name", run.name},
+         {"id", fmt::format("{:016x}", run.id)},
+         {"directory", own.outputs->config().outputs[0].directory.string()},
+         {"ranks", run.rank_count},
+         {"connected_ranks", run.connected_ranks},
+         {"waiting_ranks", run.waiting_ranks},
+         {"steps", steps},
+         {"waits_for", run.waits_for},
+         {"written_bytes", own.outputs->progress()},
+         {"plans", own.plan_count},
+         {"event_count", own.fired_count},
+         {"events", json_of(own.fired)},
+         {"peers", nullptr}});
+    if (own.contacts == nullptr) continue;
+    status["runs"].back()["peers"] = {{"member", own.self},
+                                      {"members", run.member_count},
+                                      {"leader", run.leader},
+                                      {"lost", run.absences},
+                                      {"network", own.contacts->transport().description()},
+                                      {"partners", traffic.partners},
+                                      {"message_bytes", traffic.sent_bytes},
+                                      {"pulled_bytes", own.contacts->pulled_bytes().load()}};
+  }
+  return text_of(status);
+}
+
+std::string Server::summary_json() const {
+  return text_of({{"runs", run_count_},
+                  {"steps", json_of(tally_)},
+                  {"error", first_loss_.empty() ? Json() : Json(first_loss_)}});
+}
+
+}  // namespace offramp::server

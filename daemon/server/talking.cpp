@@ -1,0 +1,61 @@
+// The core's dealings with other daemons: letters, and what they may read.
+#include <spdlog/spdlog.h>
+
+#include "daemon/peers/letters.hpp"
+#include "daemon/server/server.hpp"
+
+namespace offramp::server {
+
+namespace action = core::action;
+namespace event = core::event;
+
+void Server::receive_letters() {
+  std::vector<std::string> refusals;
+  for (peers::Network::Arrival& arrival : network_.receive(refusals)) {
+    if (runs_.contains(arrival.run)) {
+      take_letter(arrival);
+    } else {
+      take_early_letter(std::move(arrival));
+    }
+  }
+  for (const std::string& refusal : refusals) {
+    spdlog::warn("a packet from the network is refused: {}", refusal);
+  }
+}
+
+void Server::take_letter(const peers::Network::Arrival& arrival) {
+  const auto run = runs_.find(arrival.run);
+  if (run == runs_.end() || arrival.from >= run->second.contacts->size()) return;
+  std::optional<core::Envelope> envelope;
+  try {
+    envelope = peers::from_letter(arrival.letter, run->second.contacts->size());
+  } catch (const std::exception& error) {
+    return feed(event::Unreachable{arrival.run, arrival.from, error.what()});
+  }
+  if (envelope) feed(event::Received{arrival.run, arrival.from, std::move(*envelope)});
+}
+
+void Server::act(action::Send& order) {
+  try {
+    network_.send(order.run, order.neighbour, peers::to_letter(order.envelope));
+  } catch (const Error& error) {
+    feed(event::Unreachable{order.run, order.neighbour, error.what()});
+  }
+}
+
+void Server::act(action::Expose& order) {
+  event::Exposed exposed{order.run, order.epoch, order.step->number};
+  try {
+    exposed.table = exposures_.expose(order.run, *order.step, segments_.segments_of(*order.step),
+                                      runs_.at(order.run).contacts->transport());
+  } catch (const Error& error) {
+    exposed.error = error.what();
+  }
+  feed(std::move(exposed));
+}
+
+void Server::act(action::Withdraw& order) {
+  exposures_.withdraw(order.run, order.step);
+}
+
+}  // namespace offramp::server

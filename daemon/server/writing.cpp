@@ -1,0 +1,125 @@
+// The core's actions on files: plans, tasks and publishing. Workers do them.
+#include <spdlog/spdlog.h>
+
+#include "daemon/server/server.hpp"
+
+namespace offramp::server {
+namespace {
+
+namespace action = core::action;
+namespace event = core::event;
+using Completion = os::Workers::Completion;
+
+}  // namespace
+
+void Server::act(action::MakePlan& order) {
+  Run& run = runs_.at(order.run);
+  ++run.plan_count;
+  workers_.submit([this, order, outputs = run.outputs]() -> Completion {
+    event::Planned planned{order.run, order.file};
+    try {
+      planned.plan = std::make_shared<const core::Plan>(
+          core::make_plan(order.order, outputs->config().description));
+    } catch (const std::exception& error) {
+      planned.error = fmt::format("it cannot be planned: {}", error.what());
+    }
+    return [this, planned] { feed(planned); };
+  });
+}
+
+std::function<void(output::Role)> Server::role_taker() const {
+  if (!placement_ || placement_->analysis_cpus.empty()) return [](output::Role /*role*/) {};
+  return [this, placement = *placement_](output::Role role) {
+    topology_.bind_thread(role == output::Role::write ? placement.write_cpus
+                                                      : placement.analysis_cpus);
+  };
+}
+
+void Server::act(action::Work& order) {
+  Run& run = runs_.at(order.run);
+  ++run.writing_count;
+  // The one used last has warm buffers; the others may never need any.
+  std::shared_ptr<output::StepWriter> writer = std::move(idle_writers_.back());
+  idle_writers_.pop_back();
+  const auto control = controls_[order.id] = std::make_shared<output::TaskControl>(
+      [this, id = order.id](std::uint64_t size_bytes, core::Region spool) {
+        workers_.post([=, this] { feed(event::Spooled{id, size_bytes, spool}); });
+      });
+  output::OwnSegments own;
+  if (order.task.own != nullptr) own = segments_.segments_of(*order.task.own);
+
+  workers_.submit([this, order, writer, control, own = std::move(own), outputs = run.outputs,
+                   self = run.self, contacts = run.contacts, roles = role_taker()]() -> Completion {
+    output::WriteResult result = writer->work(
+        {outputs->config(), outputs->name(), order.task, outputs->temporary_path(order.task.file),
+         order.spool_bytes, outputs->progress_counter(), *control, self, own, contacts, roles});
+    result.worked.task = order.id;
+    return [this, writer, outputs, result, id = order.run, file = order.task.file] {
+      idle_writers_.push_back(writer);
+      controls_.erase(result.worked.task);
+      if (const auto found = runs_.find(id); found != runs_.end()) {
+        Run& written = found->second;
+        --written.writing_count;
+        if (!result.method.empty() && written.said.insert(result.method).second) {
+          spdlog::info("run '{}': writing by {}", outputs->name(), result.method);
+        }
+      } else {
+        discard(outputs, file);
+      }
+      warn_once(id, result.warnings);
+      feed(result.worked);
+    };
+  });
+}
+
+void Server::act(action::Proceed& answer) {
+  if (const auto found = controls_.find(answer.task); found != controls_.end()) {
+    found->second->proceed(std::move(answer));
+  }
+}
+
+void Server::act(action::Cancel& order) {
+  if (const auto found = controls_.find(order.task); found != controls_.end()) {
+    found->second->cancel();
+  }
+}
+
+void Server::act(action::Discard& order) {
+  discard(runs_.at(order.run).outputs, order.file);
+}
+
+void Server::discard(const std::shared_ptr<output::RunOutputs>& outputs, const core::FileId& file) {
+  workers_.submit([outputs, file]() -> Completion {
+    try {
+      outputs->discard(file);
+      return [] {};
+    } catch (const Error& error) {
+      return [text = std::string(error.what())] { spdlog::warn("{}", text); };
+    }
+  });
+}
+
+void Server::act(action::Publish& order) {
+  workers_.submit([this, order, outputs = runs_.at(order.run).outputs]() mutable -> Completion {
+    const std::vector<std::string> warnings = outputs->publish(order);
+    return [this, order, warnings] {
+      warn_once(order.run, warnings);
+      feed(event::Published{order.run, order.output, order.seat, order.outcomes});
+    };
+  });
+}
+
+void Server::act(action::RunDeserted& deserted) {
+  workers_.submit([outputs = runs_.at(deserted.run).outputs]() -> Completion {
+    outputs->mark_draining();
+    return [] {};
+  });
+}
+
+void Server::act(action::CloseOutputs& order) {
+  workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs]() -> Completion {
+    return [this, id, fault = outputs->close()] { feed(event::OutputsClosed{id, fault}); };
+  });
+}
+
+}  // namespace offramp::server
