@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -16,7 +17,7 @@ namespace offramp::client {
 // Streaming stores are fast only for whole lines, so the pieces of a line that two runs share are
 // gathered first.
 struct Stream {
-  alignas(line_bytes) std::array<std::byte, 2 * line_bytes> line;
+  alignas(line_bytes) std::array<std::byte, line_bytes> line;
   std::byte* to;
   std::size_t filled_bytes;
 };
@@ -26,35 +27,67 @@ namespace {
 // Below this, ordinary stores into lines that may still be cached are faster.
 constexpr std::size_t min_stream_bytes = 1024;
 
-// A macro, because a function's instruction set cannot be a template's argument.
-#define OFFRAMP_STREAM_RUNS(name, store_line)                                                    \
-  void name(Stream& stream, const std::byte* first, std::size_t count, std::size_t stride_bytes, \
-            std::size_t run_bytes) {                                                             \
-    std::byte* to = stream.to;                                                                   \
-    std::size_t filled = stream.filled_bytes;                                                    \
-    for (std::size_t run = 0; run < count; ++run) {                                              \
-      const std::byte* from = first + run * stride_bytes;                                        \
-      std::size_t left = run_bytes;                                                              \
-      if (filled > 0) {                                                                          \
-        const std::size_t taken = std::min(line_bytes - filled, left);                           \
-        std::memcpy(stream.line.data() + filled, from, taken);                                   \
-        if ((filled += taken) < line_bytes) continue;                                            \
-        store_line(to, stream.line.data());                                                      \
-        to += line_bytes, from += taken, left -= taken;                                          \
-      }                                                                                          \
-      for (; left >= line_bytes; to += line_bytes, from += line_bytes, left -= line_bytes) {     \
-        store_line(to, from);                                                                    \
-      }                                                                                          \
-      if ((filled = left) > 0) std::memcpy(stream.line.data(), from, left);                      \
-    }                                                                                            \
-    stream.to = to;                                                                              \
-    stream.filled_bytes = filled;                                                                \
+// Nothing prefetches for streaming stores, so each new page would stall them for a walk of the page
+// tables. Asking for one line of a page this far ahead has the walk done in time.
+constexpr std::size_t walk_ahead_bytes = 2 * proto::page_bytes;
+
+// The processor's own prefetching falls behind where ghosts break up the source.
+constexpr std::size_t read_ahead_bytes = 4096;
+
+// Gathers a line in memory.
+template <void (*store_line)(std::byte* to, const std::byte* from)>
+class MemoryLine {
+ public:
+  explicit MemoryLine(std::byte* home) : home_(home) {}
+  static void copy(std::byte* to, const std::byte* from) { store_line(to, from); }
+  void put(std::size_t at, const std::byte* from, std::size_t size_bytes) {
+    std::memcpy(home_ + at, from, size_bytes);
   }
+  void store(std::byte* to) const { store_line(to, home_); }
+  void save() const {}
+
+ private:
+  std::byte* home_;
+};
+
+// Each caller flattens this into itself, and so compiles it for its own instruction set.
+template <typename Line>
+void stream_with(Stream& stream, const std::byte* first, std::size_t count,
+                 std::size_t stride_bytes, std::size_t run_bytes) {
+  Line line(stream.line.data());
+  std::byte* to = stream.to;
+  std::size_t filled = stream.filled_bytes;
+  const auto next_line = [&](const std::byte* from) {
+    if (reinterpret_cast<std::uintptr_t>(to) % proto::page_bytes == 0) {
+      prefetch(to, walk_ahead_bytes);
+    }
+    if (count > 1) prefetch(from, read_ahead_bytes);
+    return std::exchange(to, to + line_bytes);
+  };
+  for (std::size_t run = 0; run < count; ++run) {
+    const std::byte* from = first + run * stride_bytes;
+    std::size_t left = run_bytes;
+    if (filled > 0) {
+      const std::size_t taken = std::min(line_bytes - filled, left);
+      line.put(filled, from, taken);
+      if ((filled += taken) < line_bytes) continue;
+      line.store(next_line(from));
+      from += taken, left -= taken;
+    }
+    for (; left >= line_bytes; from += line_bytes, left -= line_bytes) {
+      Line::copy(next_line(from), from);
+    }
+    if ((filled = left) > 0) line.put(0, from, left);
+  }
+  if (filled > 0) line.save();
+  stream.to = to;
+  stream.filled_bytes = filled;
+}
 
 void store_portable(std::byte* to, const std::byte* from) {
   std::memcpy(to, from, line_bytes);
 }
-OFFRAMP_STREAM_RUNS(stream_portable, store_portable)
+constexpr StreamRuns stream_portable = stream_with<MemoryLine<store_portable>>;
 
 #if defined(__x86_64__)
 void store_sse2(std::byte* to, const std::byte* from) {
@@ -63,7 +96,7 @@ void store_sse2(std::byte* to, const std::byte* from) {
                      _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
   }
 }
-OFFRAMP_STREAM_RUNS(stream_sse2, store_sse2)
+constexpr StreamRuns stream_sse2 = stream_with<MemoryLine<store_sse2>>;
 
 [[gnu::target("avx2")]] void store_avx2(std::byte* to, const std::byte* from) {
   for (std::size_t i = 0; i < 2; ++i) {
@@ -71,16 +104,47 @@ OFFRAMP_STREAM_RUNS(stream_sse2, store_sse2)
                         _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from) + i));
   }
 }
-[[gnu::target("avx2")]] OFFRAMP_STREAM_RUNS(stream_avx2, store_avx2)
 
-    [[gnu::target("avx512f")]] void store_avx512(std::byte* to, const std::byte* from) {
-  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
+[[gnu::target("avx2"), gnu::flatten]] void stream_avx2(Stream& stream, const std::byte* first,
+                                                       std::size_t count, std::size_t stride_bytes,
+                                                       std::size_t run_bytes) {
+  stream_with<MemoryLine<store_avx2>>(stream, first, count, stride_bytes, run_bytes);
 }
-[[gnu::target("avx512f")]] OFFRAMP_STREAM_RUNS(stream_avx512, store_avx512)
+
+// Gathers a line in a register. In memory, loading it has to wait until its pieces are stored.
+class RegisterLine {
+ public:
+  [[gnu::target("avx512bw")]] explicit RegisterLine(std::byte* home)
+      : line_(_mm512_load_si512(home)), home_(home) {}
+  [[gnu::target("avx512bw")]] static void copy(std::byte* to, const std::byte* from) {
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
+  }
+  // size_bytes is less than a line. Bytes outside the mask are not read, and cannot fault.
+  [[gnu::target("avx512bw")]] void put(std::size_t at, const std::byte* from,
+                                       std::size_t size_bytes) {
+    const __mmask64 mask = ((std::uint64_t{1} << size_bytes) - 1) << at;
+    line_ = _mm512_mask_loadu_epi8(line_, mask, from - at);
+  }
+  [[gnu::target("avx512bw")]] void store(std::byte* to) const {
+    _mm512_stream_si512(reinterpret_cast<__m512i*>(to), line_);
+  }
+  [[gnu::target("avx512bw")]] void save() const { _mm512_store_si512(home_, line_); }
+
+ private:
+  __m512i line_;
+  std::byte* home_;
+};
+
+[[gnu::target("avx512bw"), gnu::flatten]] void stream_avx512(Stream& stream, const std::byte* first,
+                                                             std::size_t count,
+                                                             std::size_t stride_bytes,
+                                                             std::size_t run_bytes) {
+  stream_with<RegisterLine>(stream, first, count, stride_bytes, run_bytes);
+}
 #endif
 
-    // Writes all of parts, which it uses up.
-    int write_parts(int fd, std::uint64_t& offset, iovec* parts, int count) {
+// Writes all of parts, which it uses up.
+int write_parts(int fd, std::uint64_t& offset, iovec* parts, int count) {
   while (count > 0) {
     const ssize_t written = pwritev(fd, parts, count, static_cast<off_t>(offset));
     if (written < 0 && errno == EINTR) continue;
@@ -116,7 +180,7 @@ std::array<StreamRuns, 5> stream_choices() {
   auto* next = choices.begin();
 #if defined(__x86_64__)
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512f")) *next++ = stream_avx512;
+  if (__builtin_cpu_supports("avx512bw")) *next++ = stream_avx512;
   if (__builtin_cpu_supports("avx2")) *next++ = stream_avx2;
   *next++ = stream_sse2;
 #endif
@@ -129,6 +193,7 @@ void copy_runs(StreamRuns stream_runs, std::byte* to, const Runs& from, std::siz
     std::memcpy(to, from.first(), size_bytes);
     return;
   }
+  if (size_bytes > proto::page_bytes) prefetch(to, proto::page_bytes);
   Stream stream;
   stream.to = to;
   stream.filled_bytes = 0;

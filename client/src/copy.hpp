@@ -12,6 +12,12 @@ namespace offramp::client {
 
 inline constexpr std::size_t line_bytes = 64;
 
+// A hint, so the address may lie outside every object.
+inline void prefetch(const void* base, std::size_t offset = 0) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+}
+
 // The caller's array as runs of equal length: one run, unless ghosts lie between them.
 class Runs {
  public:
