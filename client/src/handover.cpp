@@ -32,10 +32,28 @@ int announce(Run& run, Lane& lane, bool ends_step) {
                                              extents, ends_step, lane.number));
 }
 
+// The compute phase has pushed all that a write reads out of the cache, and for small blocks those
+// misses cost more than the copy. Programs write their variables in the same order in every step.
+void prefetch_next_writes(const Lane& lane) {
+  constexpr std::size_t writes_ahead = 4;
+  constexpr std::size_t lines_ahead = 8;
+  const Variable* next = lane.variables[(lane.block_count + writes_ahead) % Lane::max_blocks];
+  if (next != nullptr) {
+    for (const std::size_t offset :
+         {std::size_t{0}, line_bytes, sizeof(Variable), sizeof(Variable) + line_bytes}) {
+      prefetch(next, offset);
+    }
+  }
+  prefetch(&lane.blocks[lane.block_count], lines_ahead * line_bytes);
+  prefetch(&lane.extents[lane.extent_count], lines_ahead * line_bytes);
+}
+
 // The lane must not be full.
 void record(Lane& lane, const Variable& variable, Place place, wire::Form form,
             const std::int64_t* extents, std::size_t extent_count) {
   const std::uint16_t slot = place.segment != nullptr ? place.segment->slot : 0;
+  prefetch_next_writes(lane);
+  lane.variables[lane.block_count] = &variable;
   lane.blocks[lane.block_count++] = wire::Block(place.offset, variable.id, slot, form);
   for (std::size_t i = 0; i < extent_count; ++i) lane.extents[lane.extent_count++] = extents[i];
 }

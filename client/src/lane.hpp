@@ -49,6 +49,8 @@ struct Lane {
   std::size_t extent_count = 0;
   std::array<wire::Block, max_blocks> blocks;
   std::array<std::int64_t, max_extents> extents;
+  // Whose each block is. Past block_count, whose it was the last time: a guess at what comes next.
+  std::array<const offramp_var*, max_blocks> variables{};
 };
 
 static_assert(sizeof(Lane) + 256 < proto::max_message_bytes);
