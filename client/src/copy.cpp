@@ -14,14 +14,6 @@
 
 namespace offramp::client {
 
-// Streaming stores are fast only for whole lines, so the pieces of a line that two runs share are
-// gathered first.
-struct Stream {
-  alignas(line_bytes) std::array<std::byte, line_bytes> line;
-  std::byte* to;
-  std::size_t filled_bytes;
-};
-
 namespace {
 
 // Below this, ordinary stores into lines that may still be cached are faster.
@@ -34,60 +26,62 @@ constexpr std::size_t walk_ahead_bytes = 2 * proto::page_bytes;
 // The processor's own prefetching falls behind where ghosts break up the source.
 constexpr std::size_t read_ahead_bytes = 4096;
 
-// Gathers a line in memory.
+// Streaming stores are fast only for whole lines, so the pieces of a line that two runs share are
+// gathered first.
 template <void (*store_line)(std::byte* to, const std::byte* from)>
 class MemoryLine {
  public:
-  explicit MemoryLine(std::byte* home) : home_(home) {}
   static void copy(std::byte* to, const std::byte* from) { store_line(to, from); }
   void put(std::size_t at, const std::byte* from, std::size_t size_bytes) {
-    std::memcpy(home_ + at, from, size_bytes);
+    std::memcpy(line_.data() + at, from, size_bytes);
   }
-  void store(std::byte* to) const { store_line(to, home_); }
-  void save() const {}
+  void store(std::byte* to) const { store_line(to, line_.data()); }
 
  private:
-  std::byte* home_;
+  alignas(line_bytes) std::array<std::byte, line_bytes> line_{};
 };
 
 // Each caller flattens this into itself, and so compiles it for its own instruction set.
 template <typename Line>
-void stream_with(Stream& stream, const std::byte* first, std::size_t count,
-                 std::size_t stride_bytes, std::size_t run_bytes) {
-  Line line(stream.line.data());
-  std::byte* to = stream.to;
-  std::size_t filled = stream.filled_bytes;
+void stream_with(std::byte* to, const Runs& runs) {
+  const std::size_t run_bytes = runs.run_bytes();
+  const bool has_gaps = !runs.is_single();
+  Line line;
+  std::size_t filled = 0;
   const auto next_line = [&](const std::byte* from) {
     if (reinterpret_cast<std::uintptr_t>(to) % proto::page_bytes == 0) {
       prefetch(to, walk_ahead_bytes);
     }
-    if (count > 1) prefetch(from, read_ahead_bytes);
+    if (has_gaps) prefetch(from, read_ahead_bytes);
     return std::exchange(to, to + line_bytes);
   };
-  for (std::size_t run = 0; run < count; ++run) {
-    const std::byte* from = first + run * stride_bytes;
-    std::size_t left = run_bytes;
-    if (filled > 0) {
-      const std::size_t taken = std::min(line_bytes - filled, left);
-      line.put(filled, from, taken);
-      if ((filled += taken) < line_bytes) continue;
-      line.store(next_line(from));
-      from += taken, left -= taken;
+  runs.for_each_plane([&](const std::byte* first, std::size_t count, std::size_t stride_bytes) {
+    for (std::size_t run = 0; run < count; ++run) {
+      const std::byte* from = first + run * stride_bytes;
+      std::size_t left = run_bytes;
+      if (filled > 0) {
+        const std::size_t taken = std::min(line_bytes - filled, left);
+        line.put(filled, from, taken);
+        if ((filled += taken) < line_bytes) continue;
+        line.store(next_line(from));
+        from += taken, left -= taken;
+      }
+      for (; left >= line_bytes; from += line_bytes, left -= line_bytes) {
+        Line::copy(next_line(from), from);
+      }
+      if ((filled = left) > 0) line.put(0, from, left);
     }
-    for (; left >= line_bytes; from += line_bytes, left -= line_bytes) {
-      Line::copy(next_line(from), from);
-    }
-    if ((filled = left) > 0) line.put(0, from, left);
-  }
-  if (filled > 0) line.save();
-  stream.to = to;
-  stream.filled_bytes = filled;
+  });
+  if (filled > 0) line.store(to);
 }
 
 void store_portable(std::byte* to, const std::byte* from) {
   std::memcpy(to, from, line_bytes);
 }
-constexpr StreamRuns stream_portable = stream_with<MemoryLine<store_portable>>;
+
+[[gnu::flatten]] void stream_portable(std::byte* to, const Runs& runs) {
+  stream_with<MemoryLine<store_portable>>(to, runs);
+}
 
 #if defined(__x86_64__)
 void store_sse2(std::byte* to, const std::byte* from) {
@@ -96,7 +90,10 @@ void store_sse2(std::byte* to, const std::byte* from) {
                      _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
   }
 }
-constexpr StreamRuns stream_sse2 = stream_with<MemoryLine<store_sse2>>;
+
+[[gnu::flatten]] void stream_sse2(std::byte* to, const Runs& runs) {
+  stream_with<MemoryLine<store_sse2>>(to, runs);
+}
 
 [[gnu::target("avx2")]] void store_avx2(std::byte* to, const std::byte* from) {
   for (std::size_t i = 0; i < 2; ++i) {
@@ -105,17 +102,13 @@ constexpr StreamRuns stream_sse2 = stream_with<MemoryLine<store_sse2>>;
   }
 }
 
-[[gnu::target("avx2"), gnu::flatten]] void stream_avx2(Stream& stream, const std::byte* first,
-                                                       std::size_t count, std::size_t stride_bytes,
-                                                       std::size_t run_bytes) {
-  stream_with<MemoryLine<store_avx2>>(stream, first, count, stride_bytes, run_bytes);
+[[gnu::target("avx2"), gnu::flatten]] void stream_avx2(std::byte* to, const Runs& runs) {
+  stream_with<MemoryLine<store_avx2>>(to, runs);
 }
 
 // Gathers a line in a register. In memory, loading it has to wait until its pieces are stored.
 class RegisterLine {
  public:
-  [[gnu::target("avx512bw")]] explicit RegisterLine(std::byte* home)
-      : line_(_mm512_load_si512(home)), home_(home) {}
   [[gnu::target("avx512bw")]] static void copy(std::byte* to, const std::byte* from) {
     _mm512_stream_si512(reinterpret_cast<__m512i*>(to), _mm512_loadu_si512(from));
   }
@@ -128,18 +121,13 @@ class RegisterLine {
   [[gnu::target("avx512bw")]] void store(std::byte* to) const {
     _mm512_stream_si512(reinterpret_cast<__m512i*>(to), line_);
   }
-  [[gnu::target("avx512bw")]] void save() const { _mm512_store_si512(home_, line_); }
 
  private:
-  __m512i line_;
-  std::byte* home_;
+  __m512i line_{};
 };
 
-[[gnu::target("avx512bw"), gnu::flatten]] void stream_avx512(Stream& stream, const std::byte* first,
-                                                             std::size_t count,
-                                                             std::size_t stride_bytes,
-                                                             std::size_t run_bytes) {
-  stream_with<RegisterLine>(stream, first, count, stride_bytes, run_bytes);
+[[gnu::target("avx512bw"), gnu::flatten]] void stream_avx512(std::byte* to, const Runs& runs) {
+  stream_with<RegisterLine>(to, runs);
 }
 #endif
 
@@ -194,13 +182,7 @@ void copy_runs(StreamRuns stream_runs, std::byte* to, const Runs& from, std::siz
     return;
   }
   if (size_bytes > proto::page_bytes) prefetch(to, proto::page_bytes);
-  Stream stream;
-  stream.to = to;
-  stream.filled_bytes = 0;
-  from.for_each_plane([&](const std::byte* first, std::size_t count, std::size_t stride_bytes) {
-    stream_runs(stream, first, count, stride_bytes, from.run_bytes());
-  });
-  if (stream.filled_bytes > 0) std::memcpy(stream.to, stream.line.data(), stream.filled_bytes);
+  stream_runs(to, from);
 }
 
 void finish_copies() {

@@ -57,10 +57,8 @@ class Runs {
   std::array<std::size_t, proto::max_dims> strides_bytes_;
 };
 
-// Appends count runs to a stream. There is one such function for each instruction set.
-struct Stream;
-using StreamRuns = void (*)(Stream& stream, const std::byte* first, std::size_t count,
-                            std::size_t stride_bytes, std::size_t run_bytes);
+// Joins runs into whole lines. There is one such function for each instruction set.
+using StreamRuns = void (*)(std::byte* to, const Runs& runs);
 
 // The ways that this processor has, the best first, and nullptr after the last.
 std::array<StreamRuns, 5> stream_choices();
