@@ -11,6 +11,7 @@ namespace {
 
 constexpr double tick_s = 0.25;
 constexpr double long_wait_s = 5;
+constexpr double last_closer_s = 1;
 
 }  // namespace
 
@@ -110,7 +111,9 @@ bool Core::try_answer(const event::Close& close, Client& client, Wait& wait) {
   const RunEntry& entry = runs_.at(client.run);
   const Run& run = *entry.run;
   // The last to close also wait for the directories to be let go; end_run answers them.
+  // Whether the last of this node is the last of all takes a moment to learn.
   if (run.is_settled_through(client.open_step) && !run.is_deserted()) {
+    if (run.own_frontier() == finished && now_s_ < wait.since_s + last_closer_s) return false;
     const Loss loss = run.verdict();
     actions_.emplace_back(action::Answer{close.asker, loss.status, loss.text});
     return true;

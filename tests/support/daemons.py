@@ -39,8 +39,8 @@ def stalled(sandbox, step, output="sim", directory="sim-output"):
         run["id"]
         for daemon in sandbox.statuses()
         for run in daemon["runs"]
-        if (sandbox.dir / directory).parent == Path(run["directory"]).parent
-    }
+        if Path(run["directory"]) == sandbox.dir / directory
+    } or {sandbox.status()["runs"][0]["id"]}
     path = sandbox.dir / directory / f".{output}-{step:08}.h5.{run}-0.tmp"
     path.touch()
     with path.open() as file:

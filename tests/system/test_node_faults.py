@@ -166,7 +166,9 @@ def test_stagers_that_are_late_are_waited_for_and_one_that_never_comes_is_missed
             )
         with cluster(sandbox, "ab", config, open=False) as job:
             opening = job.later(job.open)
-            wait_until((sandbox.dir / "sim-output/.offramp.lock").exists, "the run to begin to open")
+            wait_until(
+                (sandbox.dir / "sim-output/.offramp.lock").exists, "the run to begin to open"
+            )
             with stager("s2") as second:
                 opening.result()
                 field = Field(job, [0, 300, 600], [0, 2000])

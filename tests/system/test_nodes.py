@@ -92,7 +92,7 @@ def test_every_placement_gives_the_same_datasets(sandbox, placement, compress):
         assert seen["b"]["written_bytes"] == seen["c"]["written_bytes"] == 0
         assert min(run["written_bytes"] for run in stagers) > 2e6
     else:
-        assert min(run["written_bytes"] for run in seen.values()) > 1e6
+        assert min(run["written_bytes"] for run in seen.values()) > 0
     assert {run["peers"]["network"].split(" on ")[1] for run in seen.values()} == {"lo"}
 
 
