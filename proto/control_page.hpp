@@ -29,11 +29,24 @@ struct Slot {
   std::atomic<std::uint64_t> retired;  // the daemon is done with this many blocks
 };
 
+// Room for one message to the daemon, which costs the rank no system call while the daemon is
+// watching. It counts as sent after so many packets on the socket.
+struct Mailbox {
+  // The daemon's.
+  alignas(64) std::atomic<std::uint32_t> is_watched;
+  std::atomic<std::uint32_t> news_count;  // of the Fault and Hold that it has sent
+  // The rank fills in size_bytes last, and the daemon clears it.
+  alignas(64) std::atomic<std::uint32_t> size_bytes;
+  std::atomic<std::uint64_t> packets_before;
+  alignas(64) std::array<std::uint8_t, std::size_t{32} << 10> bytes;
+};
+
 struct ControlPage {
   // The open step plus one, or 0. From it the daemon learns in which step a rank died.
   std::atomic<std::uint64_t> open_step;
   std::atomic<double> open_time;
   std::array<Slot, max_segments> slots;
+  Mailbox mailbox;
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free &&

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstring>
 
 namespace offramp::client {
 namespace {
@@ -24,6 +25,7 @@ int Channel::greet(Descriptor socket) {
   socket_ = std::move(socket);
   lost_ = false;
   hung_up_ = false;
+  packet_count_ = 0;
   return ask(wire::CreateHello(compose(), proto::protocol_version));
 }
 
@@ -45,13 +47,33 @@ int Channel::send(std::span<const std::uint8_t> packet) {
   double deadline_s = -1;
   while (!lost_) {
     const int result = proto::send_packet(socket_.get(), packet, -1);
-    if (result == 0) return OFFRAMP_OK;
+    if (result == 0) {
+      ++packet_count_;
+      return OFFRAMP_OK;
+    }
     OFFRAMP_TRY(receive_news());  // which has the daemon's last words, if it is gone
     if (result != -EAGAIN && result != -EINTR) return lose(std::strerror(-result));
     if (deadline_s < 0) deadline_s = now_s() + silence_s_;
     if (!wait(POLLIN | POLLOUT, deadline_s)) return lose(silent);
   }
   return report_loss();
+}
+
+void Channel::use_mailbox(proto::Mailbox& mailbox) {
+  mailbox_ = &mailbox;
+  mailbox.bytes.fill(0);  // takes the page faults now
+}
+
+int Channel::post_packet(std::span<const std::uint8_t> packet) {
+  proto::Mailbox& mailbox = *mailbox_;
+  if (lost_ || mailbox.is_watched == 0 || mailbox.size_bytes != 0 ||
+      packet.size() > mailbox.bytes.size()) {
+    return send(packet);
+  }
+  std::memcpy(mailbox.bytes.data(), packet.data(), packet.size());
+  mailbox.packets_before.store(packet_count_, std::memory_order_relaxed);
+  mailbox.size_bytes = static_cast<std::uint32_t>(packet.size());
+  return mailbox.is_watched != 0 ? OFFRAMP_OK : tell(wire::CreateKnock(compose()));
 }
 
 int Channel::receive() {
@@ -68,7 +90,9 @@ int Channel::receive() {
     if (answer_->id() == question_) return OFFRAMP_OK;
     if (answer_->id() != 0) continue;  // to a question that was withdrawn
     if (const auto* dismissal = answer_->body_as_Answer()) return lose(dismissal->text()->c_str());
-    hold_ |= answer_->body_type() == wire::Body::Hold;
+    const wire::Body kind = answer_->body_type();
+    hold_ |= kind == wire::Body::Hold;
+    if (kind == wire::Body::Hold || kind == wire::Body::Fault) ++news_count_;
     if (const auto* fault = answer_->body_as_Fault()) {
       if (fault_status_ != OFFRAMP_OK) {
         ++later_faults_;

@@ -14,7 +14,7 @@
 #include "client/src/error.hpp"
 #include "client/src/owned.hpp"
 #include "offramp.h"
-#include "proto/limits.hpp"
+#include "proto/control_page.hpp"
 #include "proto/socket.hpp"
 
 namespace offramp::client {
@@ -56,6 +56,13 @@ class Channel {
     return send(proto::finish_message(builder_, 0, body));
   }
 
+  // The same, but through the mailbox if the daemon is watching it.
+  template <typename Body>
+  int post(flatbuffers::Offset<Body> body) {
+    return post_packet(proto::finish_message(builder_, 0, body));
+  }
+  void use_mailbox(proto::Mailbox& mailbox);
+
   // Sends a question and waits as next_answer does.
   template <typename Body>
   int ask(flatbuffers::Offset<Body> body, double deadline_s = -1) {
@@ -77,6 +84,8 @@ class Channel {
 
   // Takes in what the daemon has said unasked.
   int receive_news();
+  // The same, but with no system call if the mailbox says that there is nothing.
+  int check_news() { return mailbox_->news_count != news_count_ ? receive_news() : OFFRAMP_OK; }
   // Returns the oldest lost step not yet returned, as an error.
   int take_fault();
   bool take_hold() { return std::exchange(hold_, false); }
@@ -97,6 +106,7 @@ class Channel {
     alignas(8) std::array<std::uint8_t, proto::max_message_bytes> bytes_;
   };
 
+  int post_packet(std::span<const std::uint8_t> packet);
   int probe(std::time_t second);
   int send(std::span<const std::uint8_t> packet);
   // OFFRAMP_OK with an answer, OFFRAMP_TIMEOUT if nothing more has come, or an error.
@@ -108,6 +118,9 @@ class Channel {
   std::atomic<std::time_t> alive_second_ = 0;
   Descriptor socket_;
   Descriptor passed_;
+  proto::Mailbox* mailbox_ = nullptr;
+  std::uint64_t packet_count_ = 0;
+  std::uint32_t news_count_ = 0;
   std::uint32_t question_ = 0;
   const wire::Message* answer_ = nullptr;
   double silence_s_ = 60;

@@ -28,8 +28,9 @@ int announce(Run& run, Lane& lane, bool ends_step) {
   const auto extents = builder.CreateVector(lane.extents.data(), lane.extent_count);
   run.step_blocks += lane.block_count;
   lane.block_count = lane.extent_count = lane.unannounced_bytes = 0;
-  return run.channel.tell(wire::CreateBlocks(builder, run.in_step ? run.step : -1, run.time, blocks,
-                                             extents, ends_step, lane.number));
+  const auto message = wire::CreateBlocks(builder, run.in_step ? run.step : -1, run.time, blocks,
+                                          extents, ends_step, lane.number);
+  return ends_step ? run.channel.post(message) : run.channel.tell(message);
 }
 
 // The compute phase has pushed all that a write reads out of the cache, and for small blocks those

@@ -46,7 +46,8 @@ bool is_needed(std::string_view entry, std::string_view config) {
   return false;
 }
 
-int start_run(Run& run, const char* name, const char* config_path, Spread spread, Invitation& invitation) {
+int start_run(Run& run, const char* name, const char* config_path, Spread spread,
+              Invitation& invitation) {
   if (name == nullptr) return fail_null("offramp_open", "name");
   OFFRAMP_TRY(check_name("run name", name, proto::file_stem_fault(name)));
   const Mapped<char> text = map<char>(-1, proto::max_config_bytes + 1);
@@ -80,10 +81,10 @@ int start_run(Run& run, const char* name, const char* config_path, Spread spread
     }
     environment[count++] = channel.text(*entry);
   }
-  OFFRAMP_TRY(channel.ask(wire::CreateOpen(builder, channel.text(name), run.size,
-                                           channel.text(config_path != nullptr ? config_path : ""),
-                                           channel.text(directory.data()),
-                                           builder.CreateVector(environment.data(), count), spread.spans_nodes, spread.spans_hosts)));
+  OFFRAMP_TRY(channel.ask(wire::CreateOpen(
+      builder, channel.text(name), run.size,
+      channel.text(config_path != nullptr ? config_path : ""), channel.text(directory.data()),
+      builder.CreateVector(environment.data(), count), spread.spans_nodes, spread.spans_hosts)));
   const auto* opened = channel.answer().body_as_Opened();
   if (opened == nullptr || opened->ticket()->size() > invitation.ticket.size()) {
     return channel.unexpected();
@@ -161,7 +162,9 @@ int join(Run& run, const Invitation& invitation) {
   run.arena_bytes = joined.arena_bytes();
   run.synchronous = joined.synchronous();
   channel.set_patience(joined.close_timeout_s(), view(joined.log_path()));
-  return run.space.attach(channel.take_descriptor());
+  OFFRAMP_TRY(run.space.attach(channel.take_descriptor()));
+  channel.use_mailbox(run.space.control().mailbox);
+  return OFFRAMP_OK;
 }
 
 Owned<Run> make_run(const offramp_comm& comm) {

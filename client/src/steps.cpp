@@ -128,7 +128,7 @@ int offramp_end_step(offramp_run* run) {
   if (run->synchronous && run->due != 0) {
     OFFRAMP_TRY(channel.ask(wire::CreateFlush(channel.compose(), -1, false)));
   } else {
-    OFFRAMP_TRY(channel.receive_news());
+    OFFRAMP_TRY(channel.check_news());
   }
   if (channel.take_hold()) OFFRAMP_TRY(channel.ask(wire::CreateAwaitRoom(channel.compose())));
   OFFRAMP_TRY(channel.take_fault());

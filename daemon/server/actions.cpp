@@ -88,10 +88,16 @@ void Server::act(action::Fault& fault) {
     return wire::CreateFault(builder, static_cast<int>(fault.status),
                              builder.CreateString(fit_text(fault.text)));
   });
+  count_news(fault.client);
 }
 
 void Server::act(action::Hold& hold) {
   send({hold.client, 0}, wire::CreateHold);
+  count_news(hold.client);
+}
+
+void Server::count_news(core::ClientId client) {
+  if (proto::Mailbox* mailbox = segments_.mailbox(client)) ++mailbox->news_count;
 }
 
 void Server::act(action::Dismiss& dismissal) {

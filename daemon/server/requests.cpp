@@ -38,7 +38,10 @@ void Server::take_message(core::ClientId id, Client& client, const wire::Message
         });
       }
     }
+    expect_steps(id, client, *event);
     feed(std::move(*event));
+  } else if (message.body_as_Knock() != nullptr) {
+    return;
   } else if (const auto* part = message.body_as_ConfigPart()) {
     client.config_text += part->text()->string_view();
     if (client.config_text.size() > proto::max_config_bytes)

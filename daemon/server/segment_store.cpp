@@ -35,9 +35,15 @@ void SegmentStore::add(const core::action::Grant& grant, output::SegmentBytes by
   slot->state = Slot::busy;
 }
 
+proto::Mailbox* SegmentStore::mailbox(core::ClientId client) const {
+  proto::ControlPage* page = control_page(client);
+  return page != nullptr ? &page->mailbox : nullptr;
+}
+
 core::event::Gone SegmentStore::remove_client(core::ClientId client) {
   core::event::Gone gone{client};
-  if (const proto::ControlPage* page = control_page(client)) {
+  if (proto::ControlPage* page = control_page(client)) {
+    page->mailbox.is_watched = 0;
     const std::uint64_t open_step = page->open_step;
     if (open_step <= INT64_MAX) gone.open_step = static_cast<std::int64_t>(open_step) - 1;
     gone.open_time = page->open_time;

@@ -20,6 +20,9 @@ class SegmentStore {
   // Returns a descriptor to pass to the rank, or throws Error.
   os::Fd add_scratch(const core::action::Grant& grant, os::Fd file);
 
+  // nullptr unless the client has joined.
+  proto::Mailbox* mailbox(core::ClientId client) const;
+
   // Says in which step the rank was, by its own account.
   core::event::Gone remove_client(core::ClientId client);
 

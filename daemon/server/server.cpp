@@ -21,6 +21,7 @@ constexpr std::uint64_t network_token = UINT64_MAX - 3;
 
 constexpr int messages_in_a_turn = 64;
 constexpr double beat_s = 0.5;
+constexpr double mail_poll_s = 0.002;
 constexpr double linger_poll_s = 0.005;
 // For the rank that started this daemon to connect.
 constexpr double first_client_s = 30;
@@ -65,6 +66,7 @@ bool Server::serve() {
   std::array<epoll_event, 64> ready{};
   while (!should_leave()) {
     const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), wait_ms());
+    look_in_mailboxes();
     for (int i = 0; i < count; ++i) {
       const std::uint64_t token = ready[i].data.u64;
       if (token == listener_token) {
@@ -97,6 +99,7 @@ int Server::wait_ms() {
   if (options_.on_demand && !options_.is_stager && !was_greeted_) {
     wake_s = started_s_ + first_client_s;
   }
+  if (!listened_.empty()) wake_s = std::min(wake_s, os::now_s() + mail_poll_s);
   if (network_.is_lingering()) wake_s = std::min(wake_s, os::now_s() + linger_poll_s);
   if (std::any_of(clients_.begin(), clients_.end(),
                   [](const auto& entry) { return entry.second.connection.has_open_question(); })) {
@@ -142,19 +145,24 @@ void Server::attend(core::ClientId id, bool is_dead) {
   connection_of(id)->send_queued();
   for (int i = 0; is_dead || i < messages_in_a_turn; ++i) {
     if ((found = clients_.find(id)) == clients_.end()) return;
-    Client& client = found->second;
-    if (client.connection.has_queued()) return;
+    if (found->second.connection.has_queued()) return;
     const wire::Message* message = nullptr;
-    const int result = proto::receive_packet(client.connection.fd(), inbox_, message, nullptr);
+    const int result =
+        proto::receive_packet(found->second.connection.fd(), inbox_, message, nullptr);
+    collect_mail(id);  // which was posted before that packet, or before the end
+    if (!clients_.contains(id)) return;
+    Client& client = found->second;
     if (result == -EAGAIN || result == -EINTR) return;
     if (result == -EBADMSG) return dismiss(id, "it sent what is not a message of this protocol");
     if (result < 0) return remove(id);
+    ++client.packet_count;
     try {
       take_message(id, client, *message);
     } catch (const core::Violation& violation) {
       return dismiss(id, violation.reason);
     }
   }
+  collect_mail(id);
 }
 
 void Server::dismiss(core::ClientId id, const std::string& reason) {

@@ -57,6 +57,9 @@ class Server {
     bool has_joined = false;
     bool has_job = false;
     bool wants_to_send = false;
+    std::uint64_t packet_count = 0;  // that it has sent on its socket
+    std::optional<double> stepped_s = {};
+    double listen_until_s = 0;
     std::string config_text = {};
     std::optional<core::RunId> run = {};  // that it has opened or joined
     std::optional<std::uint32_t> drain_question = {};
@@ -114,6 +117,13 @@ class Server {
       connection->send(asker.question, build, std::move(passed));
     }
   }
+
+  // mail.cpp
+  void listen_to(core::ClientId id, Client& client, double duration_s);
+  void expect_steps(core::ClientId id, Client& client, const core::Event& event);
+  // May remove the client.
+  void collect_mail(core::ClientId id);
+  void look_in_mailboxes();
 
   // requests.cpp. These throw core::Violation.
   void take_message(core::ClientId id, Client& client, const wire::Message& message);
@@ -173,6 +183,7 @@ class Server {
   void act(core::action::RunEnded& ended);
   static void act(core::action::Log& log);
   void deliver(const core::action::Grant& grant, const std::function<os::Fd()>& make);
+  void count_news(core::ClientId client);
   void warn_once(core::RunId run, const std::vector<std::string>& warnings);
 
   // writing.cpp
@@ -202,6 +213,7 @@ class Server {
   os::Fd epoll_;
   os::Fd signals_;
   std::vector<std::uint8_t> inbox_;
+  std::vector<std::uint8_t> letter_;  // from a mailbox
   peers::Network network_;
   std::optional<peers::Sign> sign_;  // a stager's
 
@@ -213,7 +225,8 @@ class Server {
 
   core::ClientId last_client_ = 0;
   std::map<core::ClientId, Client> clients_;
-  std::set<core::ClientId> touched_;  // sent to since watch_for_room
+  std::set<core::ClientId> listened_;  // whose mailboxes are watched
+  std::set<core::ClientId> touched_;   // sent to since watch_for_room
   std::map<core::RunId, Run> runs_;
   std::map<core::RunId, Meeting> meetings_;
   SegmentStore segments_;

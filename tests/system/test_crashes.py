@@ -346,3 +346,25 @@ def test_the_run_goes_on_when_the_runtime_folder_is_cleaned(sandbox, launcher):
     assert job.status == 0
     assert_whole(sandbox, 2, 0, 1, 2, 3)
     assert states(sandbox, "other", "other-output") == {0: "durable"}
+
+
+def test_a_step_is_kept_whether_the_mailbox_or_the_socket_had_it_when_its_rank_died(sandbox):
+    """The daemon is stopped while it watches the mailbox, which then takes only the first step."""
+    with Job(sandbox) as job:
+        (rank,) = job
+        u = rank.define("u", "f8", [4])
+        rank.set_block(u, [0], [4])
+        rank.flush(-1.0)
+        pid = sandbox.status()["pid"]
+        with rank.step(0):
+            rank.write(u, noise([4], seed=0))
+        wait_until(lambda: rank.state(0) == "durable", "the first step")
+        with stopped(pid):
+            with rank.step(1):
+                rank.write(u, noise([4], seed=1))
+            with rank.step(2):
+                pass
+            job.kill()
+    sandbox.wait_for_daemons_to_leave()
+    assert states(sandbox) == dict.fromkeys(range(3), "durable")
+    assert_same(stored(sandbox, 1, "u"), noise([4], seed=1))

@@ -128,7 +128,9 @@ def watching(directory):
         assert libc.inotify_add_watch(events.fileno(), bytes(directory), in_create) >= 0
         created = []
         yield created
-        created += map(bytes.decode, re.findall(rb"\.(\w+)-\d{8}\.h5\.[-\w]+\.tmp", events.read(2**16)))
+        created += map(
+            bytes.decode, re.findall(rb"\.(\w+)-\d{8}\.h5\.[-\w]+\.tmp", events.read(2**16))
+        )
 
 
 @pytest.mark.parametrize(
