@@ -90,6 +90,9 @@ class Run {
     return detail::check(offramp_flush(handle(), timeout_s)) != OFFRAMP_TIMEOUT;
   }
 
+  // Fires a named event, in the scope that the config gives it. It waits for nobody.
+  void signal(CString event) const { detail::check(offramp_signal(handle(), event.c_str())); }
+
   // ---- Variables ----
 
   // With no shape, a scalar or text.

@@ -118,6 +118,7 @@ void descriptions(Run& run) {
   EXPECT(velocity.write(counting<double>(6)) == offramp::Handover::accepted);
   declared.write(counting<float>(3));
   EXPECT(run.end_step() == offramp::Handover::accepted);
+  run.signal(std::string("converged"));
   EXPECT(run.flush_for(std::chrono::seconds(60)));
   EXPECT(run.step_state(nullptr, 7) == OFFRAMP_STEP_DURABLE);
 }

@@ -97,6 +97,7 @@ contains
     call offramp_is_wanted(velocity, wanted)
     if (wanted) call offramp_write(velocity, counting(8))
     call offramp_end_step(run)
+    call offramp_signal(run, 'converged  ')
     call offramp_flush(run, 60d0)
     call offramp_step_state(run, 7, state, 'fortran')
     call offramp_last_step(run, last, time)

@@ -180,6 +180,14 @@ def test_after_a_handled_exception_only_the_program_can_call_the_step_whole():
         assert run.step_state(9) is offramp.StepState.UNKNOWN
 
 
+def test_a_signal_fires_its_event(box):
+    with offramp.Run("sim") as run:
+        run.signal("converged")
+        with pytest.raises(offramp.ArgumentError, match="event name"):
+            run.signal("")
+    assert "event 'converged' fires" in box.log()
+
+
 def test_blocks_ghosts_indices_and_rows():
     padded = np.pad(FIELD, ((1, 0), (2, 1)), constant_values=-1)
     with offramp.Run("sim") as run, run.step(0, 0):

@@ -69,6 +69,7 @@ def test_descriptions_and_parameters_reach_the_file(sandbox):
         variables = ["*", "!unwanted"]
     """
     play(sandbox, "descriptions", config)
+    assert "event 'converged' fires" in sandbox.log()
     with stored(sandbox, 7) as file:
         velocity = file["flow/velocity"]
         assert velocity[:].tolist() == [[0, 1], [2, 3], [4, 5]]

@@ -129,6 +129,7 @@ def test_variables_of_the_config_are_in_fortrans_order_however_they_are_declared
 def test_descriptions_and_parameters_reach_the_file(sandbox):
     config = '[parameters]\nnodes = 3\ndt = 0.25\n[output]\nvariables = ["*", "!unwanted"]'
     version = play(sandbox, "described", config).stdout.strip()
+    assert "event 'converged' fires" in sandbox.log()
     assert f"project(offramp VERSION {version} " in (ROOT / "CMakeLists.txt").read_text()
     with stored(sandbox, 7) as file:
         velocity = file["flow/velocity"]

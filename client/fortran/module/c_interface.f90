@@ -255,6 +255,11 @@
       character(kind=c_char), intent(out) :: text(*)
       integer(c_size_t), value :: capacity
     end function
+    integer(c_int) function c_signal(run, event) bind(c, name='offramp_signal')
+      import
+      type(c_ptr), value :: run
+      character(kind=c_char), intent(in) :: event(*)
+    end function
     integer(c_int) function c_resume(run, step) bind(c, name='offramp_resume')
       import
       type(c_ptr), value :: run

@@ -77,6 +77,7 @@ _OUT = POINTER(c_void_p)
 SIGNATURES: dict[str, list[Any]] = {
     "open": [_OUT, _TEXT, _TEXT],
     "open_comm": [_OUT, _TEXT, _TEXT, POINTER(Comm)],
+    "signal": [_RUN, _TEXT],
     "flush": [_RUN, c_double],
     "close": [_RUN],
     "finish": [_RUN],

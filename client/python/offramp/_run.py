@@ -292,6 +292,10 @@ class Run:
         self._interrupted_step = None
         return Status(self._call("end_step"))
 
+    def signal(self, event: str) -> None:
+        """Fires a named event, in the scope that the config gives it. It waits for nobody."""
+        self._call("signal", _convert.text(event, "an event's name"))
+
     def flush(self, timeout_s: float | None = None) -> None:
         """Waits until every step that this rank has ended is durable or skipped, and so for the
         other ranks to end them. FlushTimeoutError names who lags. None waits without limit."""
