@@ -165,11 +165,7 @@ void Server::act(action::RunEnded& ended) {
   for (const std::string& pattern : run.mapped().unmatched) {
     spdlog::warn("run '{}': the config names '{}', which matches no variable", name, pattern);
   }
-  ++run_count_;
-  for (std::size_t i = 0; i < tally_.size(); ++i) tally_[i] += ended.tally[i];
-  if (first_loss_.empty() && ended.status != Status::ok) {
-    first_loss_ = fmt::format("run '{}': {}", name, ended.text);
-  }
+  account_for(run.mapped(), ended);
 }
 
 void Server::act(action::Log& log) {

@@ -54,6 +54,8 @@ config::Config Server::load_config(config::Sources sources) const {
   // What this daemon was started with beats what came with the run.
   for (const auto& [name, value] : options_.environment) sources.environment[name] = value;
   for (const auto& [name, value] : options_.flags) sources.flags[name] = value;
+  // A stager's is a finished path, in which a '$' starts no variable.
+  if (options_.is_stager) sources.flags["rendezvous"] = ".";
   sources.codecs = codecs_;
   config::Config config = config::load(sources);
   if (options_.is_stager) {
@@ -101,6 +103,7 @@ void Server::open_run(core::Asker asker, Client& client, const wire::Open& open)
     const bool has_peers = spans_nodes || meeting->outputs->config().daemon.nodes > 0;
     meeting->outputs->lead(holder, meeting->warnings);
     if (has_peers) prepare_meeting(*meeting);
+    begin_report(*meeting, has_peers);
     return [=, this] { answer_open(asker, std::move(*meeting), has_peers); };
   });
 }
@@ -251,6 +254,7 @@ void Server::follow_run(core::RunId id, std::shared_ptr<output::RunOutputs> outp
   if (found.empty()) return;
   Meeting& meeting = found.mapped();
   meeting.outputs = std::move(outputs);
+  meeting.report = make_report(meeting, true);
   adopt_run(meeting);
   for (const peers::Network::Arrival& arrival : meeting.early) take_letter(arrival);
 }
@@ -284,9 +288,11 @@ void Server::end_meeting(core::RunId id) {
   if (!has_started) network_.leave(id);
   if (found.mapped().outputs == nullptr) return;
   workers_.submit([has_started, outputs = std::move(found.mapped().outputs),
-                   invitation = std::move(found.mapped().invitation)]() mutable -> Completion {
+                   invitation = std::move(found.mapped().invitation),
+                   report = std::move(found.mapped().report)]() mutable -> Completion {
     outputs->remove_probes();
     invitation.reset();
+    report.reset();
     if (!has_started) outputs->close();
     return [] {};
   });
@@ -308,7 +314,8 @@ void Server::settle(const config::Daemon& wanted, const std::string& run_name) {
   settings_ = wanted;
   spdlog::set_level(level_of(wanted.log_level));
   const std::size_t writers = std::max(wanted.cores, 1) + 1;
-  workspace_bytes_ = std::min(writers * output::StepWriter::workspace_bytes, wanted.arena_bytes / 8);
+  workspace_bytes_ =
+      std::min(writers * output::StepWriter::workspace_bytes, wanted.arena_bytes / 8);
   core_.emplace(core::Resources{wanted.arena_bytes - workspace_bytes_, writers});
   while (idle_writers_.size() < writers) {
     idle_writers_.push_back(std::make_shared<output::StepWriter>(backends_));
@@ -338,7 +345,8 @@ void Server::adopt_run(Meeting& meeting) {
   core::RunPolicy policy = to_policy(outputs, meeting.setup);
   policy.self = meeting.self;
   policy.own_ranks = meeting.ranks;
-  Run& run = runs_[id] = {meeting.outputs, meeting.self, meeting.contacts};
+  Run& run = runs_[id] = {meeting.outputs, meeting.self, meeting.contacts,
+                          std::move(meeting.report), meeting.self == 0};
   if (meeting.self == 0) run.unmatched = patterns_to_match(config);
   warn_once(id, meeting.warnings);
   if (options_.is_stager) place(run);

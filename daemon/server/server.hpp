@@ -17,6 +17,7 @@
 
 #include "daemon/core/core.hpp"
 #include "daemon/os/placement.hpp"
+#include "daemon/os/report.hpp"
 #include "daemon/os/workers.hpp"
 #include "daemon/output/run_outputs.hpp"
 #include "daemon/peers/network.hpp"
@@ -69,6 +70,8 @@ class Server {
     std::shared_ptr<output::RunOutputs> outputs;
     core::MemberId self = 0;
     std::shared_ptr<peers::Contacts> contacts = {};  // nullptr on one node
+    std::shared_ptr<os::Report> report = {};         // if `offramp run` wants one
+    bool has_led = false;
     std::vector<pid_t> ranks = {};
     // The patterns and names of the config that no variable has met.
     std::set<std::string> unmatched = {};
@@ -89,6 +92,7 @@ class Server {
     core::MemberId self = 0;
     std::shared_ptr<peers::Contacts> contacts = {};
     std::shared_ptr<output::RunOutputs> outputs = {};
+    std::shared_ptr<os::Report> report = {};
     std::vector<std::string> warnings = {};
     std::vector<peers::Network::Arrival> early = {};
     // Member 0's.
@@ -163,6 +167,11 @@ class Server {
   // status.cpp
   std::string status_json() const;
   std::string summary_json() const;
+  // nullptr if none is wanted.
+  std::shared_ptr<os::Report> make_report(const Meeting& meeting, bool has_peers) const;
+  void begin_report(Meeting& meeting, bool has_peers) const;
+  void note_leading(Run& run);
+  void account_for(const Run& run, const core::action::RunEnded& ended);
 
   // actions.cpp
   void feed(core::Event event);
@@ -241,7 +250,7 @@ class Server {
   bool was_greeted_ = false;  // a rival daemon only knocks
   bool is_draining_ = false;
   std::uint64_t run_count_ = 0;
-  core::Tally tally_{};  // of the runs that have ended
+  core::Tally tally_{};  // of the runs that have ended, and have no report
   std::string first_loss_;
 
   // Last, so that its threads end before what they use.

@@ -1,5 +1,6 @@
 // What the daemon tells the `offramp` command of itself, as JSON.
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -41,6 +42,20 @@ Json json_of(const std::deque<core::action::Fire>& fired) {
   return events;
 }
 
+std::string describe_unreported(const Error& error) {
+  return fmt::format("`offramp run` may not learn the outcome: {}", error.what());
+}
+
+template <typename Write>
+os::Workers::Completion try_reporting(Write write) {
+  try {
+    write();
+    return [] {};
+  } catch (const Error& error) {
+    return [text = describe_unreported(error)] { spdlog::warn("{}", text); };
+  }
+}
+
 }  // namespace
 
 std::string Server::status_json() const {
@@ -69,20 +84,19 @@ std::string Server::status_json() const {
     const peers::Network::Traffic traffic = network_.traffic(run.id);
     Json steps = json_of(run.tally);
     steps["pending"] = run.pending_steps;
-    status["runs"].push_back(
-        {{"name", run.name},
-         {"id", fmt::format("{:016x}", run.id)},
-         {"directory", own.outputs->config().outputs[0].directory.string()},
-         {"ranks", run.rank_count},
-         {"connected_ranks", run.connected_ranks},
-         {"waiting_ranks", run.waiting_ranks},
-         {"steps", steps},
-         {"waits_for", run.waits_for},
-         {"written_bytes", own.outputs->progress()},
-         {"plans", own.plan_count},
-         {"event_count", own.fired_count},
-         {"events", json_of(own.fired)},
-         {"peers", nullptr}});
+    status["runs"].push_back({{"name", run.name},
+                              {"id", fmt::format("{:016x}", run.id)},
+                              {"directory", own.outputs->config().outputs[0].directory.string()},
+                              {"ranks", run.rank_count},
+                              {"connected_ranks", run.connected_ranks},
+                              {"waiting_ranks", run.waiting_ranks},
+                              {"steps", steps},
+                              {"waits_for", run.waits_for},
+                              {"written_bytes", own.outputs->progress()},
+                              {"plans", own.plan_count},
+                              {"event_count", own.fired_count},
+                              {"events", json_of(own.fired)},
+                              {"peers", nullptr}});
     if (own.contacts == nullptr) continue;
     status["runs"].back()["peers"] = {{"member", own.self},
                                       {"members", run.member_count},
@@ -100,6 +114,54 @@ std::string Server::summary_json() const {
   return text_of({{"runs", run_count_},
                   {"steps", json_of(tally_)},
                   {"error", first_loss_.empty() ? Json() : Json(first_loss_)}});
+}
+
+std::shared_ptr<os::Report> Server::make_report(const Meeting& meeting, bool has_peers) const {
+  const auto& environment = meeting.setup.sources.environment;
+  const auto folder = environment.find("OFFRAMP_REPORTS");
+  if (folder == environment.end() || folder->second.empty()) return nullptr;
+  // A successor may first have to give up its parent, and then the leader.
+  constexpr double timeouts_of_succession = 3;
+  const double timeout_s = has_peers ? meeting.outputs->config().daemon.peer_timeout_s : 0;
+  const std::string id = fmt::format("{:016x}", meeting.ticket.run);
+  return std::make_shared<os::Report>(
+      output::Path(folder->second) / fmt::format("{}-{:06}.report", id, meeting.self),
+      text_of({{"id", id},
+               {"name", meeting.outputs->name()},
+               {"node", options_.node},
+               {"succession_s", timeouts_of_succession * timeout_s}}));
+}
+
+// On a worker, before rank 0 is answered: the command cannot end before the report is there.
+void Server::begin_report(Meeting& meeting, bool has_peers) const {
+  meeting.report = make_report(meeting, has_peers);
+  try {
+    if (meeting.report != nullptr) meeting.report->begin();
+  } catch (const Error& error) {
+    meeting.warnings.push_back(describe_unreported(error));
+    meeting.report.reset();
+  }
+}
+
+void Server::note_leading(Run& run) {
+  if (std::exchange(run.has_led, true) || run.report == nullptr) return;
+  workers_.submit([report = run.report] { return try_reporting([&] { report->begin(); }); });
+}
+
+void Server::account_for(const Run& run, const core::action::RunEnded& ended) {
+  const bool is_whole = ended.status == Status::ok;
+  const std::string loss =
+      is_whole ? "" : fmt::format("run '{}': {}", run.outputs->name(), ended.text);
+  if (first_loss_.empty()) first_loss_ = loss;
+  if (run.report == nullptr) {
+    ++run_count_;
+    for (std::size_t i = 0; i < tally_.size(); ++i) tally_[i] += ended.tally[i];
+  } else if (run.has_led) {
+    const std::string outcome =
+        text_of({{"steps", json_of(ended.tally)}, {"error", unless(is_whole, loss)}});
+    workers_.submit(
+        [outcome, report = run.report] { return try_reporting([&] { report->finish(outcome); }); });
+  }
 }
 
 }  // namespace offramp::server

@@ -14,6 +14,7 @@ using Completion = os::Workers::Completion;
 
 void Server::act(action::MakePlan& order) {
   Run& run = runs_.at(order.run);
+  note_leading(run);
   ++run.plan_count;
   workers_.submit([this, order, outputs = run.outputs]() -> Completion {
     event::Planned planned{order.run, order.file};
@@ -117,6 +118,7 @@ void Server::act(action::RunDeserted& deserted) {
 }
 
 void Server::act(action::CloseOutputs& order) {
+  note_leading(runs_.at(order.run));
   workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs]() -> Completion {
     return [this, id, fault = outputs->close()] { feed(event::OutputsClosed{id, fault}); };
   });

@@ -110,7 +110,7 @@ def test_run_passes_on_words_streams_and_the_exit_status(sandbox):
     words = ["a b", "--json", "--", "$HOME", "", "*"]
     result = sandbox.offramp("run", "--", "printf", "[%s]", *words)
     assert result.stdout == "".join(f"[{word}]" for word in words)
-    assert result.stderr == "offramp: the command opened no run on this daemon\n"
+    assert result.stderr.startswith("offramp: no run has left a report: the command opened none")
     piped = sandbox.run("sh", "-c", 'echo in | "$@" | cat', "sh", *under_run(sandbox), "cat")
     assert piped.stdout == "in\n"
     (sandbox.dir / "text").touch()

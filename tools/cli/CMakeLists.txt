@@ -6,4 +6,5 @@ target_link_libraries(offramp_command PRIVATE
 target_compile_definitions(offramp_command PRIVATE OFFRAMP_VERSION="${PROJECT_VERSION}")
 # The work is done in the modules. Optimising what is left takes long and gains nothing.
 target_compile_options(offramp_command PRIVATE -O0)
+target_sources(offramp_command PRIVATE children.cpp)
 install(TARGETS offramp_command)

@@ -12,7 +12,9 @@ namespace offramp::cli {
 using Json = nlohmann::ordered_json;
 using Flags = std::map<std::string, std::string>;  // keys of [daemon]
 
-int run(const Flags& flags, const std::vector<std::string>& command, bool as_json);
+// stager_launcher may be empty.
+int run(Flags flags, const std::string& stager_launcher, const std::vector<std::string>& command,
+        bool as_json);
 int check(const std::filesystem::path& config, const std::string& run_name, const Flags& flags,
           bool as_json);
 int ls(const std::filesystem::path& directory, bool as_json);

@@ -48,6 +48,11 @@ int dispatch(int argc, char** argv, bool& as_json) {
   CLI::App* run = add("run", "Start a daemon, run the command after --, and wait for its output");
   run->footer("Example: offramp run --cores 1 -- mpirun -n 7 ./sim");
   add_daemon_flags(*run, flags);
+  std::string launcher;
+  run->add_option("--stager-launcher", launcher,
+                  "A command line that runs its arguments once on each dedicated node")
+      ->type_name("COMMAND")
+      ->excludes("--rendezvous");
   CLI::App* check = add("check", "Check a config, and print the settings in force");
   check->add_option("CONFIG", path, "A TOML file")->required();
   check->add_option("--name", run_name, "The run's name, which some defaults follow");
@@ -75,7 +80,7 @@ int dispatch(int argc, char** argv, bool& as_json) {
                               : fmt::format("Try `offramp {} --help`.\n", chosen[0]->get_name()));
     return 2;
   }
-  if (run->parsed()) return cli::run(flags, command, as_json);
+  if (run->parsed()) return cli::run(flags, launcher, command, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
   if (ls->parsed()) return cli::ls(path, as_json);
   return verify->parsed() ? cli::verify(path, as_json) : cli::status(as_json);

@@ -1,61 +1,53 @@
-// `offramp run`: a daemon of its own for one command, which is drained when the command has ended.
+// `offramp run`: a daemon of its own for one command, and stagers if it is told how to start them.
+// When the command has ended, it drains that daemon and awaits the reports of all runs.
 #include <fmt/format.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <cstring>
+#include <fstream>
+#include <set>
 
 #include "daemon/config/load.hpp"
 #include "daemon/os/error.hpp"
+#include "daemon/os/process.hpp"
+#include "daemon/os/report.hpp"
+#include "tools/cli/children.hpp"
 #include "tools/cli/control.hpp"
 
 namespace offramp::cli {
 namespace {
 
-constexpr double start_timeout_s = 60;
+namespace fs = std::filesystem;
+
 constexpr double report_every_s = 5;
+constexpr useconds_t report_poll_us = 50'000;
 
-sigset_t signal_set(std::initializer_list<int> signals) {
-  sigset_t set;
-  sigemptyset(&set);
-  for (const int signal : signals) sigaddset(&set, signal);
-  return set;
-}
-
-// The daemon gets a session of its own, so that ^C ends the command but not its output. If this
-// process is killed, the daemon drains and leaves.
-pid_t start(const std::vector<std::string>& command, bool is_daemon) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  const pid_t pid = fork();
-  if (pid < 0) throw os_error("start " + command[0]);
-  if (pid > 0) return pid;
-  if (is_daemon) {
-    setsid();
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
-  } else {
-    const sigset_t none = signal_set({});
-    sigprocmask(SIG_SETMASK, &none, nullptr);
-  }
-  execvp(arguments[0], arguments.data());
-  const int code = errno;
-  fmt::print(stderr, "offramp: cannot run {}: {}\n", printable(command[0]), std::strerror(code));
-  _exit(code == ENOENT ? 127 : 126);
+std::string daemon_program() {
+  const char* chosen = std::getenv("OFFRAMP_DAEMON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return fs::read_symlink("/proc/self/exe").replace_filename("offrampd");
 }
 
 std::vector<std::string> daemon_command(const Flags& flags) {
-  const char* chosen = std::getenv("OFFRAMP_DAEMON");
-  std::vector<std::string> command{
-      chosen != nullptr && *chosen != '\0'
-          ? chosen
-          : std::filesystem::read_symlink("/proc/self/exe").replace_filename("offrampd"),
-      "--quiet"};
+  std::vector<std::string> command{daemon_program(), "--quiet"};
   for (const auto& [name, value] : flags) command.push_back(fmt::format("--{}={}", name, value));
   return command;
+}
+
+// For the daemons that ranks start on other nodes.
+void export_flags(const Flags& flags) {
+  for (const auto& [name, value] : flags) {
+    std::string variable = "OFFRAMP_";
+    for (const char c : name) variable += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+    setenv(variable.c_str(), value.c_str(), 1);
+  }
+}
+
+// A setting's '$' would start a variable.
+std::string as_setting(const fs::path& path) {
+  std::string text;
+  for (const char c : path.string()) text.append(c == '$' ? 2 : 1, c);
+  return text;
 }
 
 Control await_daemon(pid_t daemon, const os::Fd& folder, const std::string& socket) {
@@ -78,7 +70,11 @@ int await_command(pid_t command, const sigset_t& signals) {
       kill(command, signal.si_signo);
     }
   }
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return exit_status(status);
+}
+
+void say_wait(const std::string& run, const std::string& wait) {
+  fmt::print(stderr, "offramp: waiting for run '{}': {}\n", printable(run), printable(wait));
 }
 
 // Has no deadline, since the daemon has the only copy. It says what it waits for, and ^C ends the
@@ -92,8 +88,7 @@ Json drain(Control& control, const os::Fd& folder, const std::string& socket) {
       const Json runs = asking ? asking->status()["runs"] : Json::array();
       for (const Json& run : runs) {
         const std::string wait = run["waits_for"];
-        fmt::print(stderr, "offramp: waiting for run '{}': {}\n", printable(run["name"]),
-                   wait.empty() ? "it has not closed" : printable(wait));
+        say_wait(run["name"], wait.empty() ? "it has not closed" : wait);
       }
     } catch (const Error& error) {
       if (error.status() != Status::not_found) fmt::print(stderr, "offramp: {}\n", error.what());
@@ -101,24 +96,99 @@ Json drain(Control& control, const os::Fd& folder, const std::string& socket) {
   }
 }
 
-}  // namespace
+// What the leaders of one run have said so far: rank 0's daemon, and any that took its place.
+struct Account {
+  Json head;     // of the first leader
+  Json outcome;  // of the first that has one
+  bool is_first_dead = false;
+  std::string busy_node;  // of a leader that is still at work
+  double idle_since_s = 0;
 
-int run(const Flags& flags, const std::vector<std::string>& command, bool as_json) {
-  config::load_daemon(flags);
-  const os::Fd folder = open_runtime_folder();
-  setenv("OFFRAMP_JOB", fmt::format("run-{}", getpid()).c_str(), 1);
-  const std::string socket = proto::local_address().socket_name.data();
+  std::string name() const { return head["name"]; }
+};
+using Accounts = std::map<std::string, Account>;  // by the run's id
 
-  std::signal(SIGCHLD, SIG_DFL);
-  const sigset_t signals =
-      signal_set({SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2});
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  const pid_t daemon = start(daemon_command(flags), true);
-  Control control = await_daemon(daemon, folder, socket);
-  const int command_status = await_command(start(command, false), signals);
-  const sigset_t interrupt = signal_set({SIGINT});
-  sigprocmask(SIG_UNBLOCK, &interrupt, nullptr);
+void read_reports(const fs::path& folder, Accounts& accounts) {
+  std::set<fs::path> paths;  // of each run, in the order of its members
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == ".report") paths.insert(entry.path());
+  }
+  const Accounts before = std::exchange(accounts, {});
+  for (const fs::path& path : paths) {
+    // First, since the outcome is written before the lock is dropped.
+    const bool is_locked = os::Report::is_locked(path);
+    std::ifstream file(path);
+    const auto next_line = [&] {
+      std::string line;
+      std::getline(file, line);
+      const Json parsed = Json::parse(line, nullptr, false);
+      return parsed.is_object() ? parsed : Json();
+    };
+    const Json head = next_line();
+    const Json outcome = next_line();
+    if (head.is_null()) continue;  // its run has just failed to open
+    const std::string id = head["id"];
+    Account& account = accounts[id];
+    if (account.head.is_null()) {
+      account.head = head;
+      account.is_first_dead = !is_locked && outcome.is_null();
+      account.idle_since_s = before.contains(id) ? before.at(id).idle_since_s : os::now_s();
+    }
+    if (account.outcome.is_null()) account.outcome = outcome;
+    if (is_locked) {
+      account.busy_node = head["node"];
+      account.idle_since_s = os::now_s();
+    }
+  }
+}
 
+// Empty when nothing more can come of the run.
+std::string describe_wait(const Account& account) {
+  if (!account.busy_node.empty()) return "it has not ended on node " + account.busy_node;
+  const double succession_s = account.head["succession_s"];
+  const bool is_over =
+      !account.outcome.is_null() || os::now_s() >= account.idle_since_s + succession_s;
+  return is_over ? "" : "its leading daemon is gone, and another may take over";
+}
+
+// Like drain, it has no deadline while a daemon works.
+Accounts await_reports(const fs::path& folder) {
+  Accounts accounts;
+  for (double say_s = os::now_s() + report_every_s;; usleep(report_poll_us)) {
+    read_reports(folder, accounts);
+    const bool says = os::now_s() >= say_s;
+    if (says) say_s = os::now_s() + report_every_s;
+    bool waits = false;
+    for (const auto& [id, account] : accounts) {
+      const std::string wait = describe_wait(account);
+      waits |= !wait.empty();
+      if (says && !wait.empty()) say_wait(account.name(), wait);
+    }
+    if (!waits) return accounts;
+  }
+}
+
+// The daemon's summary counts only the runs that have no report.
+void add_to_summary(const Account& account, Json& summary) {
+  Json error = account.outcome.is_null() ? Json() : account.outcome["error"];
+  if (account.is_first_dead) {
+    error = fmt::format(
+        "run '{}': the report of its daemon on node {} is missing, so that daemon has died: {}",
+        account.name(), account.head["node"].get<std::string>(),
+        error.is_null() ? "steps that are not in a manifest are lost" : error.get<std::string>());
+  }
+  if (summary["error"].is_null()) summary["error"] = error;
+  if (summary["runs"].is_null()) return;
+  summary["runs"] = summary["runs"].get<std::uint64_t>() + 1;
+  if (account.outcome.is_null()) return;
+  for (const auto& [state, count] : account.outcome["steps"].items()) {
+    Json& total = summary["steps"][state];
+    total = total.get<std::uint64_t>() + count.get<std::uint64_t>();
+  }
+}
+
+Json await_output(Control& control, const os::Fd& folder, const std::string& socket,
+                  const fs::path& reports) {
   Json summary;
   try {
     summary = drain(control, folder, socket);
@@ -127,7 +197,51 @@ int run(const Flags& flags, const std::vector<std::string>& command, bool as_jso
                {"steps", nullptr},
                {"error", "the daemon has died: steps that are not in a manifest are lost"}};
   }
+  try {
+    for (const auto& [id, account] : await_reports(reports)) add_to_summary(account, summary);
+  } catch (const std::exception& error) {
+    if (summary["error"].is_null()) {
+      summary["error"] = fmt::format("the runs' reports are missing: {}", error.what());
+    }
+  }
+  return summary;
+}
+
+}  // namespace
+
+int run(Flags flags, const std::string& stager_launcher, const std::vector<std::string>& command,
+        bool as_json) {
+  config::load_daemon(flags);
+  const os::Fd folder = open_runtime_folder();
+  const std::string job = fmt::format("run-{}", getpid());
+  setenv("OFFRAMP_JOB", job.c_str(), 1);
+  const proto::Address address = proto::local_address();
+  const std::string socket = address.socket_name.data();
+
+  std::signal(SIGCHLD, SIG_DFL);
+  const sigset_t signals =
+      signal_set({SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2});
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  const RunFolder shared(stager_launcher.empty() ? address.directory.data() : "");
+  std::optional<Stagers> stagers;
+  if (!stager_launcher.empty()) {
+    const int count = config::load_daemon(flags, os::environment()).nodes;
+    const fs::path rendezvous = shared.path() / "stagers";
+    stagers.emplace(stager_launcher, daemon_program(), job, rendezvous);
+    stagers->await(std::max(count, 1));
+    flags["rendezvous"] = as_setting(rendezvous);
+  }
+  const pid_t daemon = start(daemon_command(flags), Child::daemon);
+  Control control = await_daemon(daemon, folder, socket);
+  export_flags(flags);
+  setenv("OFFRAMP_REPORTS", shared.path().c_str(), 1);
+  const int command_status = await_command(start(command, Child::command), signals);
+  const sigset_t interrupt = signal_set({SIGINT});
+  sigprocmask(SIG_UNBLOCK, &interrupt, nullptr);
+
+  Json summary = await_output(control, folder, socket, shared.path());
   waitpid(daemon, nullptr, 0);
+  stagers.reset();
   summary["command_status"] = command_status;
   summary["ok"] = command_status == 0 && summary["error"].is_null();
   if (as_json) {
@@ -135,7 +249,9 @@ int run(const Flags& flags, const std::vector<std::string>& command, bool as_jso
   } else if (!summary["error"].is_null()) {
     fmt::print(stderr, "offramp: {}\n", printable(summary["error"]));
   } else if (summary["runs"] == 0 && command_status == 0) {
-    fmt::print(stderr, "offramp: the command opened no run on this daemon\n");
+    fmt::print(stderr,
+               "offramp: no run has left a report: the command opened none, or rank 0 lacks "
+               "OFFRAMP_REPORTS or that folder\n");
   } else if (summary["steps"]["skipped"] != 0) {
     fmt::print(stderr, "offramp: steps were skipped: {}\n", describe_counts(summary["steps"]));
   }

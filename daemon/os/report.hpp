@@ -1,0 +1,44 @@
+// How `offramp run` learns the outcome of a run on any node. The daemon that leads the run keeps a
+// file, RUN-MEMBER.report, in the folder that OFFRAMP_REPORTS names. Its first line says what the
+// run is, and its second what became of it. It is locked in between, so one that has neither a
+// lock nor a second line is a dead daemon's.
+//
+// Any thread may call a Report. Its calls may block on storage, and throw Error.
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+#include <string>
+
+#include "daemon/os/handles.hpp"
+
+namespace offramp::os {
+
+class Report {
+ public:
+  // Touches no file yet.
+  Report(std::filesystem::path path, std::string head)
+      : path_(std::move(path)), head_(std::move(head)) {}
+  Report(const Report&) = delete;
+  Report& operator=(const Report&) = delete;
+  // Removes a report that was never finished: its run did not open.
+  ~Report();
+
+  void begin();
+  // Begins it too, if need be.
+  void finish(const std::string& outcome);
+
+  static bool is_locked(const std::filesystem::path& path);
+
+ private:
+  void create();
+  void append(const Fd& file, const std::string& text) const;
+
+  std::mutex mutex_;
+  std::filesystem::path path_;
+  std::string head_;
+  Fd file_;
+  bool has_begun_ = false;
+};
+
+}  // namespace offramp::os

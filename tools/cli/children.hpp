@@ -1,0 +1,68 @@
+// The processes that `offramp run` starts, and the folder that it shares with other nodes.
+// Failures are thrown as Error.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "daemon/os/handles.hpp"
+
+namespace offramp::cli {
+
+constexpr double start_timeout_s = 60;
+
+sigset_t signal_set(std::initializer_list<int> signals);
+
+// All but the command get a session of their own, so that ^C ends the command but not its output.
+enum class Child : std::uint8_t { command, daemon, launcher };
+pid_t start(const std::vector<std::string>& command, Child kind);
+
+// As a shell has it, from what waitpid gives.
+int exit_status(int wait_status);
+
+// Private, and in the working directory, which other nodes are the likeliest to see. A process of
+// its own removes it, so that it goes even if this one is killed.
+class RunFolder {
+ public:
+  // fallback is used if the working directory cannot be written, unless it is empty.
+  explicit RunFolder(const std::filesystem::path& fallback);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+  os::Fd lifeline_;
+  pid_t sweeper_ = 0;
+};
+
+// The daemons of the dedicated nodes, under the user's launcher.
+class Stagers {
+ public:
+  // launcher is a shell's command line.
+  Stagers(const std::string& launcher, const std::string& daemon, const std::string& job,
+          std::filesystem::path rendezvous);
+  Stagers(const Stagers&) = delete;
+  Stagers& operator=(const Stagers&) = delete;
+  // Tells them to leave, and waits for the launcher.
+  ~Stagers();
+
+  // SIGINT and SIGTERM must be blocked, and end the wait.
+  void await(std::size_t count);
+
+ private:
+  bool has_ended_within(double timeout_s);
+
+  std::filesystem::path rendezvous_;
+  pid_t launcher_ = 0;  // 0 once it has ended
+  int status_ = 0;
+};
+
+}  // namespace offramp::cli
