@@ -7,10 +7,14 @@ add_subdirectory(output)
 add_subdirectory(peers)
 add_subdirectory(server)
 
-add_executable(offrampd main.cpp)
-target_link_libraries(offrampd PRIVATE
+# All of the program but its storage.
+add_library(offrampd_main OBJECT main.cpp)
+target_link_libraries(offrampd_main PUBLIC
   offramp_server offramp_codecs offramp_hdf5 offramp_posix $<TARGET_NAME_IF_EXISTS:offramp_uring>
   $<TARGET_NAME_IF_EXISTS:offramp_fabric> CLI11::CLI11)
 # Optimising the parser of the command line takes long and gains nothing.
-target_compile_options(offrampd PRIVATE -O0)
+target_compile_options(offrampd_main PRIVATE -O0)
+
+add_executable(offrampd storage.cpp)
+target_link_libraries(offrampd PRIVATE offrampd_main)
 install(TARGETS offrampd)

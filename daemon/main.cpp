@@ -1,4 +1,4 @@
-// offrampd. The only file that names concrete backends.
+// offrampd. Only this file and storage.cpp name concrete backends.
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -7,31 +7,15 @@
 #include "backends/codecs/codecs.hpp"
 #include "backends/fabric/fabric.hpp"
 #include "backends/hdf5/hdf5.hpp"
-#include "backends/posix/posix.hpp"
-#include "backends/uring/uring.hpp"
 #include "daemon/config/load.hpp"
 #include "daemon/os/process.hpp"
 #include "daemon/server/log.hpp"
 #include "daemon/server/server.hpp"
+#include "daemon/storage.hpp"
 
 namespace {
 
 using namespace offramp;
-
-std::unique_ptr<output::WriteQueue> make_queue(config::Io io, std::string& refusal) {
-  if (io == config::Io::automatic) {
-#ifdef OFFRAMP_HAS_URING
-    try {
-      return backends::make_uring_queue();
-    } catch (const Error& error) {
-      refusal = error.what();
-    }
-#else
-    refusal = "this build has no io_uring";
-#endif
-  }
-  return backends::make_pwrite_queue();
-}
 
 std::unique_ptr<peers::Transport> make_transport(
     [[maybe_unused]] const peers::NetworkChoice& choice) {
@@ -44,8 +28,9 @@ std::unique_ptr<peers::Transport> make_transport(
 
 // The settings that hold for the daemon's whole life. The others are each run's own.
 std::map<std::string, std::string> lasting_environment() {
-  const std::set<std::string> lasting{"OFFRAMP_CORES", "OFFRAMP_ARENA", "OFFRAMP_CPUS",
-                                      "OFFRAMP_LOG_LEVEL", "OFFRAMP_ANALYSIS_CORES", "OFFRAMP_RENDEZVOUS"};
+  const std::set<std::string> lasting{"OFFRAMP_CORES",          "OFFRAMP_ARENA",
+                                      "OFFRAMP_CPUS",           "OFFRAMP_LOG_LEVEL",
+                                      "OFFRAMP_ANALYSIS_CORES", "OFFRAMP_RENDEZVOUS"};
   auto variables = os::environment();
   std::erase_if(variables, [&](const auto& variable) {
     return !lasting.contains(variable.first) || variable.second.empty();
@@ -59,7 +44,8 @@ int serve(server::Options options, bool quiet) {
   const config::Daemon settings = config::load_daemon(options.flags, options.environment);
   if (!settings.cpus.empty()) os::Topology().check(settings.cpus);
   if (options.is_stager && settings.rendezvous.empty()) {
-    throw Error(Status::config, "--stager needs --rendezvous: the folder in which runs look for it");
+    throw Error(Status::config,
+                "--stager needs --rendezvous: the folder in which runs look for it");
   }
   if (options.is_stager) options.rendezvous = std::filesystem::absolute(settings.rendezvous);
   os::prepare_process();
@@ -80,7 +66,7 @@ int serve(server::Options options, bool quiet) {
   // hwloc's plugins find devices, take long to load, and are of no use here.
   setenv("HWLOC_PLUGINS_PATH", "", 0);
 
-  const auto files = backends::make_file_system();
+  const auto files = make_files();
   const auto format = backends::make_hdf5(backends::make_codecs());
   const output::Backends all{*files, *format, make_queue, backends::make_codecs, make_transport};
   spdlog::info("version {} listens at {}/{}", OFFRAMP_VERSION, address.directory.data(),
@@ -101,7 +87,7 @@ int run(int argc, char** argv) {
   app.add_flag("--on-demand", options.on_demand,
                "Go to the background, and leave when the runs have");
   app.add_flag("--stager", options.is_stager,
- "Be a dedicated node: write for the runs that come to the rendezvous");
+               "Be a dedicated node: write for the runs that come to the rendezvous");
   app.add_flag("--quiet", quiet, "Show only warnings and errors; the log file has the rest");
   for (const config::Flag& flag : config::daemon_flags()) {
     app.add_option_function<std::string>(
