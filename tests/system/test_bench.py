@@ -10,15 +10,21 @@ import pytest
 BENCH = Path(__file__).resolve().parents[2] / "tools/bench"
 
 
-def bench(sandbox, *arguments, build=None, **options):
+def bench(sandbox, *arguments, build=None, quick=True, **options):
     command = [sys.executable, "-m", "offramp_bench", "--build", build or sandbox.bin.parent]
     # psync is the one engine that no container blocks.
-    command += ["--quick", "--directory", ".", "--fio-engine", "psync", *arguments]
+    command += ["--quick"] * quick + ["--directory", ".", "--fio-engine", "psync", *arguments]
     return sandbox.run(*command, env={"PYTHONPATH": str(BENCH)}, **options)
 
 
-def test_every_part_reports_its_targets_and_leaves_no_files(sandbox):
-    report = json.loads(bench(sandbox, "--json", "--workload=small", "--workload=fusion").stdout)
+def report_of(sandbox, parts, *arguments, **options):
+    chosen = [f"--part={part}" for part in parts]
+    return json.loads(bench(sandbox, "--json", *chosen, *arguments, **options).stdout)
+
+
+def test_every_part_on_one_node_reports_its_targets_and_leaves_no_files(sandbox):
+    parts = ["wait", "drain", "footprint", "codecs"]
+    report = report_of(sandbox, parts, "--workload=small", "--workload=fusion")
 
     values = {target["name"]: target["value"] for target in report["targets"]}
     assert len(values) == 4 + 5 + 2 + 2 + 6
@@ -36,6 +42,30 @@ def test_every_part_reports_its_targets_and_leaves_no_files(sandbox):
     )
     assert [row["data"] for row in codecs.values() if row["relative_error"]] == ["heat", "LAMMPS"]
     assert not list(sandbox.dir.iterdir())
+
+
+@pytest.mark.release_only
+def test_every_part_on_several_nodes_reports_its_targets_and_leaves_no_files(sandbox):
+    report = report_of(sandbox, ["staging", "one-file", "slots", "crowd"])
+
+    values = {target["name"]: target["value"] for target in report["targets"]}
+    assert len(values) == 2 + 12 + 1
+    assert all(math.isfinite(value) and value > 0 for value in values.values())
+    assert values["crowd: daemons in a verified run"] == 10
+    (staging,) = report["figures"]["staging"]
+    assert values["staging: rate / bare fi_read's, on loopback"] == pytest.approx(
+        staging["staging_GB_per_s"] / staging["bare_GB_per_s"]
+    )
+    assert [row["slots"] for row in report["figures"]["slots"]] == ["off", "on"]
+    assert all(1 <= row["most_writers"] <= 8 for row in report["figures"]["slots"])
+    assert not list(sandbox.dir.iterdir())
+
+
+@pytest.mark.long
+@pytest.mark.release_only
+def test_64_daemons_on_one_host_complete_a_verified_run(sandbox):
+    (row,) = report_of(sandbox, ["crowd"], quick=False, timeout_s=900)["figures"]["crowd"]
+    assert (row["daemons"], row["steps"]) == (64, 3)
 
 
 def test_one_part_prints_only_its_own_table(sandbox):

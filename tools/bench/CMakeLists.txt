@@ -2,3 +2,4 @@
 
 add_subdirectory(writers)
 add_subdirectory(codecs)
+add_subdirectory(nodes)

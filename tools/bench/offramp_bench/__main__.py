@@ -9,24 +9,29 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from . import BenchError, codecs, drain, footprint, wait
+from . import BenchError, codecs, crowd, drain, footprint, one_file, slots, staging, wait
 from .machine import Machine, two_cores
 from .report import Findings, table, targets_table
 from .workloads import WORKLOADS
 
-PARTS = ["wait", "drain", "footprint", "codecs"]
+PARTS = ["wait", "drain", "footprint", "codecs", "staging", "one-file", "slots", "crowd"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tools/bench/run.sh",
-        description="Measures offramp against its targets; see docs/performance.md.",
+        description="Measures offramp against its targets; see docs/performance*.md.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("--part", action="append", choices=PARTS, help="run only this part; may be repeated")
-    add("--workload", action="append", choices=WORKLOADS, help="likewise; drain always uses fusion")
-    add("--rounds", type=int, metavar="N", help="turns for each contender (wait: 3, drain: 5)")
+    add("--workload", action="append", choices=WORKLOADS, help="likewise, in wait and footprint")
+    add(
+        "--rounds",
+        type=int,
+        metavar="N",
+        help="turns for each contender (default: 2 to 5, by part)",
+    )
     add("--adios2", metavar="PREFIX", help="also measure the ADIOS2 that is installed there")
     add("--directory", type=Path, help="where to write (default: in the build tree)")
     add("--fio-engine", default="io_uring", metavar="NAME", help="for where io_uring is blocked")
@@ -51,6 +56,14 @@ def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findin
         return drain.measure(machine, known["fusion"], rounds or 5, options.fio_engine)
     if part == "codecs":
         return codecs.measure(machine, options.quick)
+    if part == "staging":
+        return staging.measure(machine, known["fusion"], rounds or 5)
+    if part == "one-file":
+        return one_file.measure(machine, known["fusion"], rounds or 2)
+    if part == "slots":
+        return slots.measure(machine, known["combustion"], options.quick)
+    if part == "crowd":
+        return crowd.measure(machine, known["combustion"], daemons=10 if options.quick else 64)
     return footprint.measure(machine, chosen, idle_s=0.05 if options.quick else 2)
 
 
@@ -68,7 +81,8 @@ def show(machine: Machine, found: dict[str, Findings], options: argparse.Namespa
     print(", ".join(f"{key}: {value}" for key, value in machine.describe().items()))
     for part, findings in found.items():
         print(f"\n{part}\n\n{table(findings.figures)}")
-    print(f"\ntargets\n\n{targets_table(targets, judged=not options.quick)}")
+    if targets:
+        print(f"\ntargets\n\n{targets_table(targets, judged=not options.quick)}")
 
 
 def main() -> None:

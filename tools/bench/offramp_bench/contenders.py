@@ -78,29 +78,38 @@ class Solver:
 
 
 @contextlib.contextmanager
-def running(machine: Machine, contender: Contender, workload: Workload) -> Iterator[Solver]:
-    """Opens the contender in an empty directory. Afterwards, closes it and verifies its output."""
+def started(
+    machine: Machine, contender: Contender, workload: Workload, directory: Path
+) -> Iterator[Solver]:
+    """Opens the contender, and afterwards closes it."""
     cpus = [machine.solver_cpu, machine.spare_cpu]
     numbers = [*cpus, workload.variables, *workload.shape, contender.ghosts]
+    (directory / "offramp.toml").write_text(
+        f'[daemon]\ncpus = "{machine.spare_cpu}"\n'
+        f'[output]\ndirectory = "."\ncompress = "{contender.compress}"\n'
+    )
+    with subprocess.Popen(
+        [machine.bin / f"bench_{contender.writer}", contender.mode, *map(str, numbers)],
+        cwd=directory,
+        env=machine.environment | contender.environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        solver = Solver(process, f"{contender.name} on {workload.name}", directory)
+        yield solver
+        process.communicate()
+    if process.returncode != 0:
+        raise BenchError(f"{solver.name} ended with status {process.returncode}")
+
+
+@contextlib.contextmanager
+def running(machine: Machine, contender: Contender, workload: Workload) -> Iterator[Solver]:
+    """Opens the contender in an empty directory. Afterwards, closes it and verifies its output."""
     with machine.empty_directory() as directory:
-        (directory / "offramp.toml").write_text(
-            f'[daemon]\ncpus = "{machine.spare_cpu}"\n'
-            f'[output]\ndirectory = "."\ncompress = "{contender.compress}"\n'
-        )
-        with subprocess.Popen(
-            [machine.bin / f"bench_{contender.writer}", contender.mode, *map(str, numbers)],
-            cwd=directory,
-            env=machine.environment | contender.environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as process:
-            solver = Solver(process, f"{contender.name} on {workload.name}", directory)
+        with started(machine, contender, workload, directory) as solver:
             yield solver
             daemon = machine.daemon() if contender.writer == "offramp" else None
-            process.communicate()
-        if process.returncode != 0:
-            raise BenchError(f"{solver.name} ended with status {process.returncode}")
         if daemon:
             wait_until_gone(daemon)
 

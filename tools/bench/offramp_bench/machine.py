@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from . import BenchError
 
@@ -88,11 +89,17 @@ class Machine:
             os.sync()
             yield Path(name)
 
+    @property
+    def model_daemon(self) -> Path:
+        """The daemon that is linked with ../nodes/storage_model.cpp."""
+        return self.bin / "model/offrampd"
+
+    def statuses(self) -> list[dict[str, Any]]:
+        command = [str(self.bin / "offramp"), "status", "--json"]
+        return list(json.loads(subprocess.check_output(command, env=self.environment)))
+
     def worker_pids(self) -> list[int]:
-        status = subprocess.check_output(
-            [self.bin / "offramp", "status", "--json"], env=self.environment
-        )
-        return [daemon["pid"] for daemon in json.loads(status)]
+        return [daemon["pid"] for daemon in self.statuses()]
 
     def daemon(self) -> Daemon:
         pids = self.worker_pids()

@@ -27,16 +27,22 @@ def from_bytes(raw: bytes, workload: Workload, path: Path) -> NDArray[Any]:
     return np.frombuffer(raw).reshape(workload.shape)
 
 
+def hdf5_step(
+    directory: Path, workload: Workload, step: int, compression: str | None = None
+) -> None:
+    path = step_file(directory, step)
+    with h5py.File(path) as file:
+        for variable in range(workload.variables):
+            if (dataset := file.get(f"v{variable}")) is None:
+                raise BenchError(f"{path} lacks v{variable}")
+            if dataset.compression != compression:
+                raise BenchError(f"{path}: v{variable} has the codec {dataset.compression}")
+            compare(dataset[...], workload, step, variable, path)
+
+
 def hdf5(directory: Path, workload: Workload, steps: int, compression: str | None = None) -> None:
     for step in range(steps):
-        path = step_file(directory, step)
-        with h5py.File(path) as file:
-            for variable in range(workload.variables):
-                if (dataset := file.get(f"v{variable}")) is None:
-                    raise BenchError(f"{path} lacks v{variable}")
-                if dataset.compression != compression:
-                    raise BenchError(f"{path}: v{variable} has the codec {dataset.compression}")
-                compare(dataset[...], workload, step, variable, path)
+        hdf5_step(directory, workload, step, compression)
 
 
 def last_copy(directory: Path, workload: Workload, steps: int) -> None:

@@ -1,11 +1,15 @@
 # One program for each contender, so that their libraries never meet: ADIOS2 may bring an HDF5 of
 # its own. All link the same object code for the compute phase and the clock.
 
+add_library(bench_field STATIC field.c)
+target_compile_definitions(bench_field PRIVATE _GNU_SOURCE)
+target_include_directories(bench_field PUBLIC .)
+# The readers expect each value to the last bit, on every machine.
+target_compile_options(bench_field PRIVATE -ffp-contract=off)
+
 add_library(bench_solver OBJECT solver.c)
 target_compile_definitions(bench_solver PRIVATE _GNU_SOURCE)
-# The readers expect each value to the last bit, on every machine.
-target_compile_options(bench_solver PRIVATE -ffp-contract=off)
-target_link_libraries(bench_solver PUBLIC Threads::Threads)
+target_link_libraries(bench_solver PUBLIC bench_field Threads::Threads)
 
 function(bench_writer name)
   add_executable(bench_${name} ${name}.c)

@@ -6,6 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef WITH_MPI
+#include <offramp_mpi.h>
+#endif
+
 #include "writer.h"
 
 struct Writer {
@@ -20,15 +24,20 @@ static void check(int result) {
 }
 
 Writer* writer_open(const Arrays* arrays, const char* mode) {
-  const int64_t start[3] = {0, 0, 0};
+  const int64_t start[3] = {arrays->first_plane, 0, 0};
+  const int64_t shape[3] = {arrays->all_planes, arrays->shape[1], arrays->shape[2]};
   const int64_t ghosts[3] = {arrays->ghosts, arrays->ghosts, arrays->ghosts};
   Writer* writer = malloc(sizeof *writer);
   if (writer == NULL) err(EXIT_FAILURE, "malloc");
   writer->in_place = strcmp(mode, "alloc") == 0;
+#ifdef WITH_MPI
+  check(offramp_open_mpi(&writer->run, "bench", "offramp.toml", MPI_COMM_WORLD));
+#else
   check(offramp_open(&writer->run, "bench", "offramp.toml"));
+#endif
   for (int v = 0; v < arrays->count; ++v) {
     offramp_var** var = &writer->vars[v];
-    check(offramp_define(writer->run, arrays->names[v], OFFRAMP_FLOAT64, 3, arrays->shape, var));
+    check(offramp_define(writer->run, arrays->names[v], OFFRAMP_FLOAT64, 3, shape, var));
     if (arrays->ghosts > 0) check(offramp_set_ghosts(*var, ghosts, ghosts));
     check(offramp_set_block(*var, start, arrays->shape));
   }

@@ -12,26 +12,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#include "writer.h"
+#include "field.h"
 
-enum { MAX_STEPS = 4096, MAX_EXTENT = 1024 };
-
-static double now_s(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-static int number(const char* text, int least, int most) {
-  char* end = NULL;
-  const long value = strtol(text, &end, 10);
-  if (end == text || *end != '\0' || value < least || value > most) {
-    errx(EXIT_FAILURE, "'%s' is not a number from %d to %d", text, least, most);
-  }
-  return (int)value;
-}
+enum { MAX_STEPS = 4096 };
 
 /* A thread would inherit the solver's core. Any that a contender starts gets the spare one, as
  * offramp's daemon does. */
@@ -50,25 +34,6 @@ static void pin(int solver_cpu, int spare_cpu) {
     errx(EXIT_FAILURE, "cannot give CPU %d to new threads", spare_cpu);
   }
   pthread_attr_destroy(&attributes);
-}
-
-/* Stores every value anew: a smooth field that differs with the variable and the step.
- * Workload.values in ../offramp_bench/workloads.py is its twin. */
-static void sweep(const Arrays* arrays, int64_t step) {
-  const int64_t* n = arrays->shape;
-  const int64_t g = arrays->ghosts;
-  double along_x[MAX_EXTENT];
-  for (int64_t x = 0; x < n[2]; ++x) along_x[x] = 1 / (1 + (double)(x * x) / 1000);
-  for (int v = 0; v < arrays->count; ++v) {
-    const double level = 1000 * (double)v + (double)step;
-    for (int64_t z = 0; z < n[0]; ++z) {
-      for (int64_t y = 0; y < n[1]; ++y) {
-        const double height = 1 + (double)z * 0.37 + (double)y * 0.0011;
-        double* row = arrays->data[v] + ((z + g) * (n[1] + 2 * g) + y + g) * (n[2] + 2 * g) + g;
-        for (int64_t x = 0; x < n[2]; ++x) row[x] = level + height * along_x[x];
-      }
-    }
-  }
 }
 
 static void answer(double began_s, double held_s) {
@@ -119,19 +84,7 @@ int main(int argc, char** argv) {
   }
   pin(number(argv[2], 0, CPU_SETSIZE - 1), number(argv[3], 0, CPU_SETSIZE - 1));
 
-  Arrays arrays = {.count = number(argv[4], 1, MAX_VARIABLES),
-                   .ghosts = number(argv[8], 0, 8),
-                   .size_bytes = sizeof(double)};
-  for (int d = 0; d < 3; ++d) {
-    arrays.shape[d] = number(argv[5 + d], 1, MAX_EXTENT);
-    arrays.size_bytes *= (size_t)(arrays.shape[d] + 2 * arrays.ghosts);
-  }
-  for (int v = 0; v < arrays.count; ++v) {
-    snprintf(arrays.names[v], sizeof arrays.names[v], "v%d", v);
-    arrays.data[v] = malloc(arrays.size_bytes);
-    if (arrays.data[v] == NULL) err(EXIT_FAILURE, "%zu bytes", arrays.size_bytes);
-    memset(arrays.data[v], 0xff, arrays.size_bytes); /* NaN, so that a stored ghost shows. */
-  }
+  Arrays arrays = make_arrays(argv + 4, number(argv[8], 0, 8));
 
   const double began_s = now_s();
   Writer* writer = writer_open(&arrays, argv[1]);

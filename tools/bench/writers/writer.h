@@ -12,8 +12,9 @@ enum { MAX_VARIABLES = 256 };
 typedef struct Arrays {
   int count;
   int64_t shape[3];
-  int64_t ghosts;    /* On every side. Only offramp's writer is given any. */
-  size_t size_bytes; /* Of one array, with its ghosts. */
+  int64_t first_plane, all_planes; /* Where these lie in the field of all ranks. */
+  int64_t ghosts;                  /* On every side. Only offramp's writer is given any. */
+  size_t size_bytes;               /* Of one array, with its ghosts. */
   char names[MAX_VARIABLES][16];
   double* data[MAX_VARIABLES];
 } Arrays;
@@ -29,7 +30,7 @@ void writer_lend(Writer* writer, Arrays* arrays);
 /* When it returns, the solver may overwrite its own arrays. */
 void writer_step(Writer* writer, const Arrays* arrays, int64_t step);
 
-/* Waits until all steps are synced. Only offramp's writer is asked. */
+/* Waits until all steps are synced. Not asked of the writers that never sync. */
 void writer_flush(Writer* writer);
 
 void writer_close(Writer* writer, const Arrays* arrays);
