@@ -9,6 +9,7 @@
 
 #include <cmath>
 #include <csignal>
+#include <fstream>
 
 namespace offramp::server {
 namespace {
@@ -32,6 +33,14 @@ os::Fd open_signals() {
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
   return os::Fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+// For an `offramp drain` that comes after this daemon has left.
+void leave_word(const output::Path& runtime_directory, bool has_lost, const std::string& summary) {
+  output::Path path = runtime_directory / proto::local_address().socket_name.data();
+  path.replace_extension(".lost");
+  unlink(path.c_str());
+  if (has_lost) std::ofstream(path) << summary << '\n';
 }
 
 }  // namespace
@@ -86,6 +95,7 @@ bool Server::serve() {
     if (core_ && core_->next_tick_s().value_or(INFINITY) <= now_s) feed(core::event::Tick{});
     watch_for_room();
   }
+  leave_word(options_.runtime_directory, !first_loss_.empty(), summary_json());
   for (auto& [id, client] : clients_) {
     if (client.drain_question)
       client.connection.answer(*client.drain_question, Status::ok, summary_json());

@@ -21,6 +21,13 @@ int ls(const std::filesystem::path& directory, bool as_json);
 int verify(const std::filesystem::path& directory, bool as_json);
 int status(bool as_json);
 
+struct DrainOptions {
+  std::string job;  // empty: this shell's
+  bool is_for_all = false;
+  double timeout_s = 0;  // 0: no deadline
+};
+int drain(const DrainOptions& options, bool as_json);
+
 void print(const Json& json);
 
 // With control characters made visible, so that a name cannot steer the terminal.

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <poll.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "daemon/os/error.hpp"
 
 namespace offramp::cli {
@@ -22,27 +25,47 @@ os::Fd open_runtime_folder() {
                           proto::runtime_directory_fault(folder.get())));
 }
 
+std::vector<std::string> list_sockets() {
+  std::vector<std::string> sockets;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(proto::local_address().directory.data())) {
+    if (entry.path().extension() == ".sock") sockets.push_back(entry.path().filename());
+  }
+  std::sort(sockets.begin(), sockets.end());
+  return sockets;
+}
+
 template <typename Build>
 void Control::ask(Build build) {
   flatbuffers::FlatBufferBuilder builder;
   const auto body = build(builder);
   // If this fails the daemon is gone, which waiting for the answer finds.
   proto::send_packet(socket_.get(), proto::finish_message(builder, question, body), -1);
+  ++unanswered_count_;
 }
 
 std::optional<Control> Control::connect(const os::Fd& folder, const std::string& socket_name) {
+  std::optional<Control> control = dial(folder, socket_name);
+  if (control) control->require_answer();
+  return control;
+}
+
+std::optional<Control> Control::dial(const os::Fd& folder, const std::string& socket_name) {
   os::Fd socket(proto::connect_to_daemon(folder.get(), socket_name.c_str()));
   if (socket.get() == -ENOENT || socket.get() == -ECONNREFUSED) return std::nullopt;
   if (!socket) throw os_error("reach the daemon at " + socket_name, -socket.get(), Status::daemon);
   Control control(std::move(socket), socket_name);
   control.ask([](auto& builder) { return wire::CreateHello(builder, proto::protocol_version); });
-  control.require_answer();
   return control;
 }
 
 Json Control::status() {
-  ask(wire::CreateAskStatus);
+  ask_status();
   return Json::parse(require_answer());
+}
+
+void Control::ask_status() {
+  ask(wire::CreateAskStatus);
 }
 
 void Control::drain() {
@@ -56,26 +79,25 @@ std::optional<Json> Control::await_summary(double timeout_s) {
 
 std::optional<std::string> Control::await_answer(double timeout_s) {
   std::vector<std::uint8_t> inbox(proto::max_message_bytes);
-  for (const double deadline_s = os::now_s() + timeout_s; os::now_s() < deadline_s;) {
+  for (const double deadline_s = os::now_s() + timeout_s;;) {
     pollfd state{socket_.get(), POLLIN, 0};
-    poll(&state, 1, static_cast<int>((deadline_s - os::now_s()) * 1000) + 1);
+    const double left_s = std::max(deadline_s - os::now_s(), 0.0);
+    if (poll(&state, 1, static_cast<int>(std::ceil(left_s * 1000))) == 0) return std::nullopt;
     const wire::Message* message = nullptr;
     const int result = proto::receive_packet(socket_.get(), inbox, message, nullptr);
     if (result == -EAGAIN || result == -EINTR) continue;
     if (result < 0) throw Error(Status::not_found, "the daemon at " + name_ + " has gone");
     if (const auto* answer = message->body_as_Answer()) {
       if (answer->status() < 0) throw Error(Status::daemon, answer->text()->str());
-      return answer->text()->str();
+      if (--unanswered_count_ == 0) return answer->text()->str();
     }
   }
-  return std::nullopt;
 }
 
 std::string Control::require_answer() {
   if (std::optional<std::string> text = await_answer(answer_timeout_s)) return *text;
-  throw Error(Status::daemon,
-              fmt::format("the daemon at {} (process {}) has not answered in {} s", name_,
-                          proto::trusted_peer(socket_.get()), answer_timeout_s));
+  throw Error(Status::daemon, fmt::format("the daemon at {} (process {}) has not answered in {} s",
+                                          name_, pid(), answer_timeout_s));
 }
 
 }  // namespace offramp::cli

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "daemon/os/handles.hpp"
 #include "proto/socket.hpp"
@@ -13,16 +14,24 @@ namespace offramp::cli {
 // Of this user, as local_address has it.
 os::Fd open_runtime_folder();
 
+// The names of the sockets in it, in order.
+std::vector<std::string> list_sockets();
+
 class Control {
  public:
   // Nothing if no daemon listens there.
   static std::optional<Control> connect(const os::Fd& folder, const std::string& socket_name);
+  // The same, but does not wait for the handshake, so a daemon that stands still delays nothing.
+  static std::optional<Control> dial(const os::Fd& folder, const std::string& socket_name);
 
+  pid_t pid() const { return proto::trusted_peer(socket_.get()); }
   Json status();
+  void ask_status();
 
   // Tells the daemon to leave when its runs have ended.
   void drain();
-  // Its summary of them; nothing if it has not come within timeout_s.
+  // The answer to what was last asked, which for drain is a summary of the runs. Nothing if it has
+  // not come within timeout_s.
   std::optional<Json> await_summary(double timeout_s);
 
  private:
@@ -35,6 +44,7 @@ class Control {
 
   os::Fd socket_;
   std::string name_;
+  int unanswered_count_ = 0;
 };
 
 }  // namespace offramp::cli

@@ -22,6 +22,18 @@ void add_daemon_flags(CLI::App& command, cli::Flags& flags) {
   }
 }
 
+std::string judge_seconds(const std::string& text) {
+  char* end = nullptr;
+  const double seconds = std::strtod(text.c_str(), &end);
+  const bool is_fine = *end == '\0' && seconds > 0 && seconds < 1e9;
+  return is_fine ? "" : fmt::format("'{}' is not a number of seconds above 0", text);
+}
+
+// A script's unset variable must not come to mean another job.
+std::string judge_name(const std::string& text) {
+  return text.empty() ? "it is empty" : "";
+}
+
 void report(const std::string& error, bool as_json) {
   if (as_json) cli::print({{"ok", false}, {"error", error}});
   std::fprintf(stderr, "offramp: %s\n", cli::printable(error).c_str());
@@ -62,6 +74,15 @@ int dispatch(int argc, char** argv, bool& as_json) {
   for (CLI::App* reader : {ls, verify})
     reader->add_option("DIRECTORY", path, "An output's directory")->required();
   add("status", "Show your daemons on this node");
+  cli::DrainOptions draining;
+  CLI::App* drain = add("drain", "Wait until a job's daemon has written everything and left");
+  drain->add_option("--job", draining.job, "The job, if not this shell's")
+      ->type_name("ID")
+      ->check(judge_name);
+  drain->add_flag("--all", draining.is_for_all, "All your daemons on this node")->excludes("--job");
+  drain->add_option("--timeout", draining.timeout_s, "Give up waiting after so many seconds")
+      ->type_name("SECONDS")
+      ->check(judge_seconds);
 
   try {
     app.parse(has_command ? static_cast<int>(dashes - argv) : argc, argv);
@@ -81,6 +102,7 @@ int dispatch(int argc, char** argv, bool& as_json) {
     return 2;
   }
   if (run->parsed()) return cli::run(flags, launcher, command, as_json);
+  if (drain->parsed()) return cli::drain(draining, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
   if (ls->parsed()) return cli::ls(path, as_json);
   return verify->parsed() ? cli::verify(path, as_json) : cli::status(as_json);

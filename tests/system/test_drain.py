@@ -1,0 +1,85 @@
+"""`offramp drain` and `offramp stop`, whose exit status must tell the truth about the steps."""
+
+import json
+import os
+import signal
+import subprocess
+
+from support.daemons import stalled, started_daemon, stopped
+from support.data import assert_same, noise, states, stored
+from support.ranks import Job
+from support.sandbox import TIMEOUT_S, wait_until
+
+JOB = {"SLURM_JOB_ID": "4711"}
+
+
+def write_step(rank, step):
+    with rank.step(step):
+        rank.write(rank.define("u", "f8", [1000]), noise([1000], seed=step))
+
+
+def drain(sandbox, *flags, status=0):
+    result = sandbox.offramp("drain", "--json", *flags, check=False)
+    assert result.returncode == status, result
+    return json.loads(result.stdout)
+
+
+def test_drain_keeps_its_deadline_and_then_saves_a_killed_jobs_steps(sandbox):
+    with started_daemon(sandbox, env=JOB) as daemon, Job(sandbox, env=JOB) as job:
+        assert drain(sandbox, "--job", "4712")["daemons"] == 0
+        assert not sandbox.status()["draining"]
+        with stalled(sandbox, 0):
+            write_step(job[0], 0)
+            job.kill()
+            late = drain(sandbox, "--job", "4711", "--timeout", "1", status=3)
+            assert (late["ok"], late["timed_out"], late["steps"]["pending"]) == (False, True, 1)
+            assert "step 0 of output 'sim' is still being written" in late["waits_for"]
+            waiting = subprocess.Popen(
+                [sandbox.bin / "offramp", "drain"],
+                env=sandbox.env | JOB,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            progress = waiting.stderr.readline()
+            assert progress.startswith("offramp: 1 pending") and "\x1b" not in progress
+        assert waiting.communicate(timeout=TIMEOUT_S)[0] == "drained: 1 durable\n"
+        assert (waiting.returncode, daemon.wait(TIMEOUT_S)) == (0, 0)
+    assert_same(stored(sandbox, 0, "u"), noise([1000], seed=0))
+
+
+def test_drain_tells_of_a_loss_even_after_the_daemon_has_left(sandbox):
+    with started_daemon(sandbox), Job(sandbox) as job:
+        write_step(job[0], 0)
+        job[0].begin_step(1, 1.0)
+        job.kill()
+        first = drain(sandbox, status=1)
+    assert "step 1 of output 'sim' is partial" in first["error"]
+    assert states(sandbox) == {0: "durable", 1: "partial"}
+    assert drain(sandbox, status=1) == first
+    with Job(sandbox, name="next"):
+        pass
+    assert drain(sandbox)["error"] is None
+
+
+def test_drain_gives_up_on_a_stopped_daemon_and_tells_of_a_killed_one(sandbox):
+    with started_daemon(sandbox) as daemon:
+        with stopped(daemon.pid):
+            result = sandbox.offramp("drain", "--timeout", "0.3", check=False)
+            assert result.returncode == 3
+            assert f"process {daemon.pid} does not answer" in result.stderr
+            os.kill(daemon.pid, signal.SIGKILL)
+        daemon.wait(TIMEOUT_S)
+    assert "the daemon has died" in drain(sandbox, status=1)["error"]
+
+
+def test_drain_all_ends_every_daemon(sandbox):
+    with started_daemon(sandbox, env=JOB), started_daemon(sandbox):
+        assert drain(sandbox, "--all")["daemons"] == 2
+        wait_until(lambda: not sandbox.daemons(), "the daemons to leave")
+
+
+def test_drain_refuses_what_it_cannot_mean(sandbox):
+    wrong = ["--timeout=-1"], ["--timeout=soon"], ["--timeout=nan"], ["--job", ""]
+    for flags in *wrong, ["--all", "--job=1"]:
+        assert flags[0].split("=")[0] in drain(sandbox, *flags, status=2)["error"]

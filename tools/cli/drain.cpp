@@ -1,0 +1,209 @@
+// `offramp drain`: tells daemons to leave, and waits for their word on what became of the steps.
+#include <fmt/format.h>
+
+#include <cmath>
+#include <fstream>
+
+#include "daemon/config/size.hpp"
+#include "daemon/os/error.hpp"
+#include "tools/cli/control.hpp"
+#include "tools/cli/terminal.hpp"
+
+namespace offramp::cli {
+namespace {
+
+constexpr double turn_s = 0.2;
+constexpr int exit_timeout = 3;
+
+// A daemon that has been told to leave.
+class Leaver {
+ public:
+  Leaver(const os::Fd& folder, std::string socket) : folder_(folder), socket_(std::move(socket)) {
+    call();
+  }
+
+  bool is_waited_for() const { return control_.has_value(); }
+  // Whether there is or was a daemon to tell of.
+  bool is_known() const { return pid_ != 0 || !summary_.is_null(); }
+  const Json& summary() const { return summary_; }
+  // Those that it had when last heard from.
+  const Json& runs() const { return runs_; }
+
+  void await(double timeout_s) {
+    try {
+      if (std::optional<Json> summary = control_->await_summary(timeout_s)) {
+        summary_ = *summary;
+        control_.reset();
+        return;
+      }
+    } catch (const Error& error) {
+      if (error.status() != Status::not_found) throw;
+      // It may have been leaving anyway, and be about to remove its socket.
+      return call();
+    }
+    look();
+  }
+
+  std::string describe_wait() const {
+    if (os::now_s() > heard_s_ + 2 || runs_.is_null()) {
+      return fmt::format("process {} does not answer", pid_);
+    }
+    std::vector<std::string> waits;
+    for (const Json& run : runs_) {
+      const std::string wait = run["waits_for"];
+      waits.push_back(fmt::format("run '{}': {}", run["name"].get<std::string>(),
+                                  wait.empty() ? "it has not closed" : wait));
+    }
+    return waits.empty() ? "the daemon is leaving" : fmt::format("{}", fmt::join(waits, "; "));
+  }
+
+ private:
+  void call() {
+    control_ = Control::dial(folder_, socket_);
+    if (!control_) return find_remains();
+    pid_ = control_->pid();
+    control_->drain();
+  }
+
+  // On a connection of its own, since a second question would withdraw the first.
+  void look() {
+    try {
+      if (!asking_ && (asking_ = Control::dial(folder_, socket_))) asking_->ask_status();
+      const std::optional<Json> status = asking_ ? asking_->await_summary(0.02) : std::nullopt;
+      if (!status) return;
+      runs_ = (*status)["runs"];
+      heard_s_ = os::now_s();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): await learns why
+    }
+    asking_.reset();
+  }
+
+  // A daemon that was killed leaves its socket, and one that lost steps its summary.
+  void find_remains() {
+    const std::filesystem::path path =
+        std::filesystem::path(proto::local_address().directory.data()) / socket_;
+    std::ifstream last_word(std::filesystem::path(path).replace_extension(".lost"));
+    if (std::filesystem::exists(path)) {
+      summary_ = {{"error", "the daemon has died: steps that are not in a manifest are lost"}};
+    } else if (last_word) {
+      summary_ = Json::parse(last_word, nullptr, false);
+      if (!summary_.is_object()) summary_ = {{"error", "the daemon has left, and lost steps"}};
+    }
+  }
+
+  const os::Fd& folder_;
+  std::string socket_;
+  std::optional<Control> control_;
+  std::optional<Control> asking_;
+  pid_t pid_ = 0;
+  Json runs_;
+  double heard_s_ = 0;
+  Json summary_;
+};
+
+struct Backlog {
+  std::uint64_t pending_steps = 0;
+  std::uint64_t written_bytes = 0;
+  std::string waits_for;  // empty if every daemon has left
+};
+
+Backlog backlog_of(const std::vector<Leaver>& leavers) {
+  Backlog backlog;
+  for (const Leaver& leaver : leavers) {
+    if (!leaver.is_waited_for()) continue;
+    backlog.waits_for += (backlog.waits_for.empty() ? "" : "; ") + leaver.describe_wait();
+    for (const Json& run : leaver.runs()) {
+      backlog.pending_steps += run["steps"]["pending"].get<std::uint64_t>();
+      backlog.written_bytes += run["written_bytes"].get<std::uint64_t>();
+    }
+  }
+  return backlog;
+}
+
+Backlog await_all(std::vector<Leaver>& leavers, double timeout_s) {
+  const double deadline_s = timeout_s > 0 ? os::now_s() + timeout_s : INFINITY;
+  Progress progress;
+  for (std::uint64_t most_steps = 1;;) {
+    double wait_s = std::min(turn_s, deadline_s - os::now_s());
+    for (Leaver& leaver : leavers) {
+      if (leaver.is_waited_for()) leaver.await(std::exchange(wait_s, 0));
+    }
+    Backlog backlog = backlog_of(leavers);
+    if (backlog.waits_for.empty() || os::now_s() >= deadline_s) return backlog;
+    most_steps = std::max(most_steps, backlog.pending_steps);
+    progress.show(
+        1 - static_cast<double>(backlog.pending_steps) / static_cast<double>(most_steps),
+        fmt::format("{} pending, {} written; {}", backlog.pending_steps,
+                    config::format_size(backlog.written_bytes), printable(backlog.waits_for)));
+  }
+}
+
+Json verdict_of(const std::vector<Leaver>& leavers, const Backlog& backlog) {
+  Json steps{{"durable", 0}, {"partial", 0}, {"skipped", 0}, {"failed", 0}, {"pending", 0}};
+  std::uint64_t runs = 0;
+  Json error;
+  const auto count = [&](const Json& more) {
+    for (const auto& [state, number] : more.items()) {
+      steps[state] = steps.value(state, std::uint64_t{0}) + number.get<std::uint64_t>();
+    }
+  };
+  for (const Leaver& leaver : leavers) {
+    if (leaver.is_waited_for()) {
+      for (const Json& run : leaver.runs()) count(run["steps"]);
+      runs += leaver.runs().size();
+    } else if (const Json& summary = leaver.summary(); summary.is_object()) {
+      count(summary.value("steps", Json::object()));
+      runs += summary.value("runs", std::uint64_t{0});
+      if (error.is_null()) error = summary.value("error", Json());
+    }
+  }
+  const bool timed_out = !backlog.waits_for.empty();
+  return {{"ok", error.is_null() && !timed_out},
+          {"daemons", leavers.size()},
+          {"runs", runs},
+          {"steps", steps},
+          {"error", error},
+          {"timed_out", timed_out},
+          {"waits_for", timed_out ? Json(backlog.waits_for) : Json()}};
+}
+
+}  // namespace
+
+int drain(const DrainOptions& options, bool as_json) {
+  const os::Fd folder = open_runtime_folder();
+  if (!options.job.empty()) setenv("OFFRAMP_JOB", options.job.c_str(), 1);
+  const std::vector<std::string> sockets =
+      options.is_for_all ? list_sockets()
+                         : std::vector<std::string>{proto::local_address().socket_name.data()};
+  std::vector<Leaver> leavers;
+  for (const std::string& socket : sockets) {
+    Leaver leaver(folder, socket);
+    // The remains of other jobs may be of any age.
+    if (options.is_for_all ? leaver.is_waited_for() : leaver.is_known())
+      leavers.push_back(std::move(leaver));
+  }
+  const Backlog backlog = await_all(leavers, options.timeout_s);
+  const Json verdict = verdict_of(leavers, backlog);
+
+  if (as_json) {
+    print(verdict);
+  } else if (leavers.empty()) {
+    fmt::print("no such daemon runs on this node, so there is nothing to wait for\n");
+  } else if (verdict["runs"] != 0 || verdict["ok"] == true) {
+    fmt::print("{}: {}\n",
+               verdict["ok"] == true          ? styled(Style::good, "drained")
+               : verdict["timed_out"] == true ? styled(Style::warning, "not drained")
+                                              : styled(Style::bad, "drained, with losses"),
+               describe_counts(verdict["steps"]));
+  }
+  std::fflush(stdout);
+  if (!verdict["error"].is_null()) fmt::print(stderr, "offramp: {}\n", printable(verdict["error"]));
+  if (verdict["timed_out"] == true) {
+    fmt::print(stderr, "offramp: gave up waiting after {:g} s, and the daemon goes on: {}\n",
+               options.timeout_s, printable(backlog.waits_for));
+    return exit_timeout;
+  }
+  return verdict["ok"] == true ? 0 : 1;
+}
+
+}  // namespace offramp::cli
