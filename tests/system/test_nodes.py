@@ -17,7 +17,7 @@ PLACEMENTS = {
     "both": "cores = 2\nnodes = 2",
 }
 GRID = noise([70, 90, 61])
-GRID_BOXES = boxes([0, 33, 70], [0, 41, 50, 90], [0, 61]) + [([0, 0, 0], [0, 0, 0])]
+GRID_BOXES = [*boxes([0, 33, 70], [0, 41, 50, 90], [0, 61]), ([0, 0, 0], [0, 0, 0])]
 ROWS = [30_000, 0, 7, 52_001, 1, 0, 9000]
 CELLS = noise([200_003, 2], "f4")
 ORDER = np.array_split(np.random.default_rng(1).permutation(len(CELLS)), 7)
