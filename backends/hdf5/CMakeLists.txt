@@ -4,6 +4,7 @@ if(HDF5_IS_PARALLEL)
 endif()
 
 offramp_module(hdf5
-  SOURCES describe.cpp driver.cpp hdf5.cpp id.cpp stored_file.cpp
+  SOURCES describe.cpp driver.cpp hdf5.cpp id.cpp merge.cpp stored_file.cpp
+          virtual.cpp
   USES offramp_interfaces
   PRIVATE HDF5::HDF5)

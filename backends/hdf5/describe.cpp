@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 
 #include "backends/hdf5/driver.hpp"
+#include "backends/hdf5/virtual.hpp"
 #include "daemon/core/tiling.hpp"
 #include "daemon/os/error.hpp"
 
@@ -20,13 +22,19 @@ struct ScaleUser {
   int dimension;
 };
 
+bool is_virtual(const DatasetLayout& dataset) {
+  return !dataset.part_boxes.empty();
+}
+
 class Describer {
  public:
   Describer(hid_t driver, const output::FileLayout& layout)
       : layout_(layout),
         image_{.data_end = layout.data_end, .stand_in = stand_in_.bytes().data()},
-        file_(
-            H5Fcreate("step", H5F_ACC_TRUNC, untimed(H5P_FILE_CREATE), access_to(driver, image_))) {
+        file_(H5Fcreate(
+            "step", H5F_ACC_TRUNC, untimed(H5P_FILE_CREATE),
+            access_to(driver, image_,
+                      std::any_of(layout.datasets.begin(), layout.datasets.end(), is_virtual)))) {
     check(H5Pset_char_encoding(links_, H5T_CSET_UTF8));
     check(H5Pset_create_intermediate_group(links_, 1));
     check(H5Pset_char_encoding(attribute_names_, H5T_CSET_UTF8));
@@ -86,9 +94,14 @@ class Describer {
       check(H5Pset_alloc_time(properties, H5D_ALLOC_TIME_EARLY));
       check(H5Pset_fill_time(properties, H5D_FILL_TIME_NEVER));
     }
-    if (dataset.chunk_shape.empty()) return properties;
-    check(H5Pset_chunk(properties, static_cast<int>(dataset.chunk_shape.size()),
-                       sizes_of(dataset.chunk_shape).data()));
+    if (is_virtual(dataset)) {
+      set_part_boxes(properties, dataset);
+    } else if (!dataset.chunk_shape.empty()) {
+      check(H5Pset_chunk(properties, static_cast<int>(dataset.chunk_shape.size()),
+                         sizes_of(dataset.chunk_shape).data()));
+    } else {
+      return properties;
+    }
     check(
         H5Pset_fill_value(properties, type(dataset.type), output::fill_value(dataset.type).data()));
     for (const output::Filter& filter : dataset.filters) {

@@ -112,13 +112,14 @@ Id register_driver() {
   return Id(H5FDregister(&driver));
 }
 
-Id access_to(hid_t driver, Image& image) {
+Id access_to(hid_t driver, Image& image, bool has_virtual_datasets) {
   image.metadata.head.resize(output::head_bytes);
   Id access(H5Pcreate(H5P_FILE_ACCESS));
   const Settings settings{&image};
   check(H5Pset_driver(access, driver, &settings));
   // The oldest format that has compact groups, large attributes and checksums on its metadata.
-  check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18));
+  check(H5Pset_libver_bounds(access, H5F_LIBVER_V18,
+                             has_virtual_datasets ? H5F_LIBVER_V110 : H5F_LIBVER_V18));
   return access;
 }
 

@@ -30,6 +30,6 @@ struct Image {
 Id register_driver();
 
 // A file access list that makes a new file in image, which must outlive the file.
-Id access_to(hid_t driver, Image& image);
+Id access_to(hid_t driver, Image& image, bool has_virtual_datasets);
 
 }  // namespace offramp::backends::hdf5

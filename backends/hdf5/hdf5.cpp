@@ -5,6 +5,7 @@
 
 #include "backends/hdf5/describe.hpp"
 #include "backends/hdf5/driver.hpp"
+#include "backends/hdf5/merge.hpp"
 #include "backends/hdf5/stored_file.hpp"
 #include "daemon/os/error.hpp"
 
@@ -74,6 +75,11 @@ class Hdf5 final : public output::FileFormat {
   void read(const output::Path& file, const std::string& name, Type type, const core::Box& box,
             std::span<std::byte> to) override {
     with_file(file, [&](const StoredFile& stored) { stored.read(name, type, box, to); });
+  }
+
+  output::FileLayout merge(const output::Path& index, output::TileSink& sink) override {
+    const auto turn = take_turn();
+    return hdf5::merge(index, sink);
   }
 
  private:

@@ -44,6 +44,17 @@ Id space_of(const core::Dims& shape) {
   return Id(H5Screate_simple(static_cast<int>(shape.size()), sizes_of(shape).data(), nullptr));
 }
 
+Id space_of(const core::Dims& shape, const core::Box& box) {
+  Id space = space_of(shape);
+  if (!shape.empty()) {
+    // As one block, which HDF5 stores in a few bytes.
+    const std::vector<hsize_t> once(shape.size(), 1);
+    check(H5Sselect_hyperslab(space, H5S_SELECT_SET, sizes_of(box.start).data(), nullptr,
+                              once.data(), sizes_of(box.count).data()));
+  }
+  return space;
+}
+
 std::vector<hsize_t> sizes_of(const core::Dims& dims) {
   return {dims.begin(), dims.end()};
 }

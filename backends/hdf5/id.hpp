@@ -47,6 +47,9 @@ Id type_of(Type type);
 // A scalar if there are no dimensions.
 Id space_of(const core::Dims& shape);
 
+// With only the box selected.
+Id space_of(const core::Dims& shape, const core::Box& box);
+
 std::vector<hsize_t> sizes_of(const core::Dims& dims);
 
 }  // namespace offramp::backends::hdf5

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <memory>
 
+#include "backends/hdf5/virtual.hpp"
 #include "daemon/os/error.hpp"
 
 namespace offramp::backends::hdf5 {
@@ -20,44 +21,10 @@ Id unlocked_access() {
   return access;
 }
 
-Type stored_type(hid_t dataset) {
-  const Id stored(H5Dget_type(dataset));
-  if (check(H5Tis_variable_str(stored)) > 0) return Type::text;
-  const Id native(H5Tget_native_type(stored, H5T_DIR_DEFAULT));
-  for (int i = static_cast<int>(Type::int8); i < static_cast<int>(Type::text); ++i) {
-    if (check(H5Tequal(native, type_of(static_cast<Type>(i)))) > 0) return static_cast<Type>(i);
-  }
-  throw Error(Status::storage, "a dataset has a type that offramp does not write");
-}
-
-std::string read_text(hid_t dataset) {
-  if (H5Sget_simple_extent_npoints(Id(H5Dget_space(dataset))) != 1) {
-    throw Error(Status::storage, "a dataset has several texts, which offramp does not write");
-  }
-  char* text = nullptr;
-  check(H5Dread(dataset, type_of(Type::text), H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                static_cast<void*>(&text)));
-  const std::unique_ptr<char, herr_t (*)(void*)> owner(text, H5free_memory);
-  return text != nullptr ? text : "";
-}
-
 output::StoredVariable describe_dataset(const std::string& name, hid_t dataset) {
-  const Type type = stored_type(dataset);
+  const Type type = type_from(Id(H5Dget_type(dataset)));
   if (type == Type::text) return {name, type, {std::ssize(read_text(dataset))}};
-  const Id space(H5Dget_space(dataset));
-  std::vector<hsize_t> sizes(check(H5Sget_simple_extent_ndims(space)));
-  check(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
-  return {name, type, {sizes.begin(), sizes.end()}};
-}
-
-bool is_dimension_only(hid_t dataset) {
-  if (check(H5Aexists(dataset, "NAME")) == 0) return false;
-  const Id attribute(H5Aopen(dataset, "NAME", H5P_DEFAULT));
-  const Id type(H5Aget_type(attribute));
-  if (check(H5Tis_variable_str(type)) > 0) return false;
-  std::string name(H5Aget_storage_size(attribute), '\0');
-  check(H5Aread(attribute, type, name.data()));
-  return name.starts_with(dimension_only_mark);
+  return {name, type, shape_of(Id(H5Dget_space(dataset)))};
 }
 
 bool is_complex(Type type) {
@@ -79,10 +46,59 @@ H5T_conv_ret_t refuse_change(H5T_conv_except_t what, hid_t /*from_type*/, hid_t 
   return H5T_CONV_ABORT;
 }
 
+// Sets every element to what stands for a gap in the stored type. Negative if that fails.
+herr_t fill(Type stored, Type type, hid_t transfer, std::span<std::byte> to) {
+  std::string value = output::fill_value(stored);
+  value.resize(size_of(Type::complex128));
+  std::string background = value;
+  const herr_t result =
+      H5Tconvert(type_of(stored), type_of(type), 1, value.data(), background.data(), transfer);
+  for (std::size_t at = 0; at < to.size(); at += size_of(type)) {
+    std::memcpy(to.data() + at, value.data(), size_of(type));
+  }
+  return result;
+}
+
 }  // namespace
 
+Type type_from(hid_t stored) {
+  if (check(H5Tis_variable_str(stored)) > 0) return Type::text;
+  const Id native(H5Tget_native_type(stored, H5T_DIR_DEFAULT));
+  for (int i = static_cast<int>(Type::int8); i < static_cast<int>(Type::text); ++i) {
+    if (check(H5Tequal(native, type_of(static_cast<Type>(i)))) > 0) return static_cast<Type>(i);
+  }
+  throw Error(Status::storage, "a dataset has a type that offramp does not write");
+}
+
+std::string read_text(hid_t dataset) {
+  if (H5Sget_simple_extent_npoints(Id(H5Dget_space(dataset))) != 1) {
+    throw Error(Status::storage, "a dataset has several texts, which offramp does not write");
+  }
+  char* text = nullptr;
+  check(H5Dread(dataset, type_of(Type::text), H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                static_cast<void*>(&text)));
+  const std::unique_ptr<char, herr_t (*)(void*)> owner(text, H5free_memory);
+  return text != nullptr ? text : "";
+}
+
+bool is_dimension_only(hid_t dataset) {
+  if (check(H5Aexists(dataset, "NAME")) == 0) return false;
+  const Id attribute(H5Aopen(dataset, "NAME", H5P_DEFAULT));
+  const Id type(H5Aget_type(attribute));
+  if (check(H5Tis_variable_str(type)) > 0) return false;
+  std::string name(H5Aget_storage_size(attribute), '\0');
+  check(H5Aread(attribute, type, name.data()));
+  return name.starts_with(dimension_only_mark);
+}
+
+core::Dims shape_of(hid_t space) {
+  std::vector<hsize_t> sizes(check(H5Sget_simple_extent_ndims(space)));
+  check(H5Sget_simple_extent_dims(space, sizes.data(), nullptr));
+  return {sizes.begin(), sizes.end()};
+}
+
 StoredFile::StoredFile(const output::Path& path)
-    : file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, unlocked_access())) {
+    : path_(path), file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, unlocked_access())) {
   const Id attribute(H5Aopen(file_, "offramp_format", H5P_DEFAULT));
   int format = 0;
   if (H5Sget_simple_extent_npoints(Id(H5Aget_space(attribute))) == 1) {
@@ -95,7 +111,7 @@ StoredFile::StoredFile(const output::Path& path)
   }
 }
 
-std::vector<output::StoredVariable> StoredFile::list() const {
+std::vector<std::string> StoredFile::paths() const {
   std::vector<std::string> names;
   check(H5Lvisit(
       file_, H5_INDEX_NAME, H5_ITER_INC,
@@ -104,8 +120,12 @@ std::vector<output::StoredVariable> StoredFile::list() const {
         return 0;
       },
       &names));
+  return names;
+}
+
+std::vector<output::StoredVariable> StoredFile::list() const {
   std::vector<output::StoredVariable> variables;
-  for (const std::string& name : names) {
+  for (const std::string& name : paths()) {
     if (name == "time" || name.starts_with("_offramp/")) continue;
     const Id object(H5Oopen(file_, name.c_str(), H5P_DEFAULT));
     if (H5Iget_type(object) == H5I_DATASET && !is_dimension_only(object)) {
@@ -151,19 +171,37 @@ void StoredFile::read(const std::string& name, Type type, const core::Box& box,
     std::memcpy(to.data(), read_text(dataset).data() + box.start[0], to.size());
     return;
   }
-  const Id space(H5Dget_space(dataset));
-  if (!box.count.empty()) {
-    check(H5Sselect_hyperslab(space, H5S_SELECT_SET, sizes_of(box.start).data(), nullptr,
-                              sizes_of(box.count).data(), nullptr));
-  }
   const Id transfer(H5Pcreate(H5P_DATASET_XFER));
   bool would_change = false;
   check(H5Pset_type_conv_cb(transfer, refuse_change, &would_change));
+  const auto confirm = [&](herr_t result) {
+    if (would_change) throw refuse("has a value that does not fit in");
+    check(result);
+  };
   const Id memory_type = type_of(type);
-  const Id memory_space = space_of(box.count);
-  const herr_t result = H5Dread(dataset, memory_type, memory_space, space, transfer, to.data());
-  if (would_change) throw refuse("has a value that does not fit in");
-  check(result);
+  const auto read_from = [&](hid_t source, const core::Box& piece) {
+    core::Box inside = piece;
+    for (std::size_t d = 0; d < box.start.size(); ++d) inside.start[d] -= box.start[d];
+    const Id memory_space = space_of(box.count, inside);
+    const Id space = space_of(stored.shape, piece);
+    confirm(H5Dread(source, memory_type, memory_space, space, transfer, to.data()));
+  };
+  const std::vector<output::PartBox> all = part_boxes_of(dataset);
+  if (all.empty()) return read_from(dataset, box);
+
+  std::vector<output::PartBox> needed;
+  std::int64_t covered = 0;
+  for (const output::PartBox& part : all) {
+    if (auto common = core::intersect(part.box, box)) {
+      covered += core::volume(common->count);
+      needed.push_back({std::move(*common), part.file});
+    }
+  }
+  if (covered < core::volume(box.count)) confirm(fill(stored.type, type, transfer, to));
+  for_each_part(path_, name, needed,
+                [&](hid_t source, const output::Path&, const std::vector<core::Box>& pieces) {
+                  for (const core::Box& piece : pieces) read_from(source, piece);
+                });
 }
 
 }  // namespace offramp::backends::hdf5

@@ -10,6 +10,13 @@
 
 namespace offramp::backends::hdf5 {
 
+// The one of ours that an HDF5 type is. Throws Error if there is none.
+Type type_from(hid_t stored);
+// Of a dataspace.
+core::Dims shape_of(hid_t space);
+std::string read_text(hid_t dataset);
+bool is_dimension_only(hid_t dataset);
+
 // The calls are those of output::FileFormat.
 class StoredFile {
  public:
@@ -20,9 +27,13 @@ class StoredFile {
   void read(const std::string& name, Type type, const core::Box& box,
             std::span<std::byte> to) const;
 
- private:
+  // The paths of all objects but the root.
+  std::vector<std::string> paths() const;
   Id open_dataset(const std::string& name) const;
+  hid_t id() const { return file_; }
 
+ private:
+  output::Path path_;
   Id file_;
 };
 

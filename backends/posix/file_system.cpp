@@ -105,7 +105,7 @@ class PosixFileSystem final : public output::FileSystem {
   }
 
   void remove(const Path& path) override {
-    check(unlink(path.c_str()) == 0 || errno == ENOENT, "remove", path);
+    check(std::remove(path.c_str()) == 0 || errno == ENOENT, "remove", path);
   }
 
   void make_directories(const Path& path) override {

@@ -66,6 +66,17 @@ bool has_same_blocks(const Step& a, const Step& b);
 // The bytes at a block's place, ghosts and all.
 std::uint64_t memory_bytes(const Block& block);
 
+// The files that hold a per-node step's arrays. Its own file is then their index.
+struct PartFiles {
+  struct File {
+    std::uint64_t size_bytes = 0;
+    std::uint32_t crc32 = 0;
+  };
+
+  std::string folder;  // beside the index; empty if there are none
+  std::vector<File> files;
+};
+
 // What became of a step in one output.
 struct Outcome {
   std::int64_t step = 0;
@@ -74,8 +85,9 @@ struct Outcome {
   std::string reason;  // unless durable
   std::uint64_t file_bytes = 0;
   std::uint32_t crc32 = 0;
-  std::string xdmf;  // from its writer to its series: the element that shows it, if any
+  std::string xdmf;         // from its writer to its series: the element that shows it, if any
   std::uint32_t epoch = 0;  // in which its file was written
+  PartFiles parts;
 };
 
 // "rank 3", or "ranks 1, 2, 5 and 20 more".

@@ -15,6 +15,7 @@
 #include "daemon/core/description.hpp"
 #include "daemon/output/codecs.hpp"
 #include "daemon/output/storage.hpp"
+#include "daemon/output/tile_sink.hpp"
 
 namespace offramp::output {
 
@@ -25,6 +26,12 @@ struct ChunkLayout {
   std::uint64_t address = 0;
   std::uint32_t size_bytes = 0;
   std::uint32_t skipped_filters = 0;
+};
+
+// A box whose values are at the same place in the dataset of the same path in another file.
+struct PartBox {
+  core::Box box;
+  std::string file;  // relative to this one's directory
 };
 
 struct DatasetLayout {
@@ -39,6 +46,7 @@ struct DatasetLayout {
   std::vector<Filter> filters;
   std::vector<ChunkLayout> chunks;
   std::optional<std::string> values;  // small ones and text, to go with the metadata
+  std::vector<PartBox> part_boxes;    // virtual; they do not overlap
 
   enum class Scale : std::uint8_t { no, coordinates, dimension_only };
   Scale scale = Scale::no;
@@ -75,6 +83,10 @@ class FileFormat {
   // Fails rather than clip or truncate a value. The box lies within the shape, and fills `to`.
   virtual void read(const Path& file, const std::string& name, Type type, const core::Box& box,
                     std::span<std::byte> to) = 0;
+
+  // Hands all data of an index and its parts to the sink, still encoded, and returns the layout of
+  // the one file that has it where the sink put it. data_end is the caller's to set.
+  virtual FileLayout merge(const Path& index, TileSink& sink) = 0;
 };
 
 // What an element that nobody wrote reads as: NaN, or netCDF's default for an integer.

@@ -9,6 +9,7 @@
 
 #include "daemon/os/error.hpp"
 #include "daemon/output/checksum.hpp"
+#include "daemon/output/parts.hpp"
 
 namespace offramp::output {
 namespace {
@@ -28,6 +29,11 @@ std::string end_record(const Json& record) {
 
 bool has_file(StepState state) {
   return state == StepState::durable || state == StepState::partial;
+}
+
+bool parse_crc32(const std::string& text, std::uint32_t& crc32) {
+  const char* end = text.data() + text.size();
+  return std::from_chars(text.data(), end, crc32, 16).ptr == end;
 }
 
 // Applies records in order. What a record names is used as a path, so it is checked first.
@@ -76,10 +82,9 @@ class Reader {
     if (has_file(outcome.state)) {
       entry.file = record.at("file");
       outcome.file_bytes = record.at("bytes");
-      const std::string crc32 = record.at("crc32");
-      const char* end = crc32.data() + crc32.size();
-      if (std::from_chars(crc32.data(), end, outcome.crc32, 16).ptr != end ||
-          entry.file != step_file_name(output_, outcome.step, outcome.state)) {
+      if (!parse_crc32(record.at("crc32"), outcome.crc32) ||
+          entry.file != step_file_name(output_, outcome.step, outcome.state) ||
+          (record.contains("parts") && !take_parts(record, outcome))) {
         return false;
       }
     }
@@ -90,6 +95,16 @@ class Reader {
     if (!entry.file.empty()) manifest_.unfinished.reset();
     manifest_.entries.emplace(outcome.step, std::move(entry));
     return true;
+  }
+
+  bool take_parts(const Json& record, core::Outcome& outcome) const {
+    outcome.parts.folder = record.at("folder");
+    for (const Json& part : record.at("parts")) {
+      core::PartFiles::File& file = outcome.parts.files.emplace_back();
+      file.size_bytes = part.at("bytes");
+      if (!parse_crc32(part.at("crc32"), file.crc32)) return false;
+    }
+    return step_of_parts(output_, outcome.parts.folder) == outcome.step;
   }
 
   bool apply_departure(const Json& record, const std::string& event) {
@@ -105,6 +120,7 @@ class Reader {
     if (record.contains("from")) departure.from = record.at("from").get<std::int64_t>();
     std::vector<std::pair<std::int64_t, std::string_view>> leaving;
     for (const std::string& file : departure.files) {
+      if (step_of_parts(output_, file)) continue;
       const auto step = step_of_file(output_, file);
       if (!step) return false;
       leaving.emplace_back(*step, file);
@@ -165,6 +181,11 @@ std::string step_record(const std::string& run, const std::string& output,
     record["file"] = step_file_name(output, outcome.step, outcome.state);
     record["bytes"] = outcome.file_bytes;
     record["crc32"] = fmt::format("{:08x}", outcome.crc32);
+    if (!outcome.parts.folder.empty()) record["folder"] = outcome.parts.folder;
+    for (const core::PartFiles::File& part : outcome.parts.files) {
+      record["parts"].push_back(
+          {{"bytes", part.size_bytes}, {"crc32", fmt::format("{:08x}", part.crc32)}});
+    }
   }
   if (outcome.state != StepState::durable) record["reason"] = outcome.reason;
   return end_record(record);
@@ -207,8 +228,19 @@ Manifest read_manifest(FileSystem& files, const Path& directory, const std::stri
   return manifest;
 }
 
-void verify_file(FileSystem& files, const Path& directory, const Manifest::Entry& entry) {
-  const Path path = directory / entry.file;
+std::vector<ListedFile> files_of(const Manifest::Entry& entry) {
+  if (entry.file.empty()) return {};
+  const core::Outcome& outcome = entry.outcome;
+  std::vector<ListedFile> listed{{entry.file, outcome.file_bytes, outcome.crc32}};
+  for (const core::PartFiles::File& part : outcome.parts.files) {
+    listed.push_back(
+        {outcome.parts.folder + '/' + part_name(listed.size() - 1), part.size_bytes, part.crc32});
+  }
+  return listed;
+}
+
+void verify_file(FileSystem& files, const Path& directory, const ListedFile& file) {
+  const Path path = directory / file.name;
   std::uint64_t size_bytes = 0;
   std::uint32_t crc32 = 0;
   std::string fault;
@@ -217,15 +249,19 @@ void verify_file(FileSystem& files, const Path& directory, const Manifest::Entry
         crc32 = crc32_of(std::as_bytes(std::span(piece)), crc32);
       })) {
     fault = "is in the manifest, but missing";
-  } else if (size_bytes != entry.outcome.file_bytes) {
+  } else if (size_bytes != file.size_bytes) {
     fault = fmt::format("{}: it has {} bytes, and the manifest says {}",
-                        size_bytes < entry.outcome.file_bytes ? "is cut short" : "has grown",
-                        size_bytes, entry.outcome.file_bytes);
-  } else if (crc32 != entry.outcome.crc32) {
+                        size_bytes < file.size_bytes ? "is cut short" : "has grown", size_bytes,
+                        file.size_bytes);
+  } else if (crc32 != file.crc32) {
     fault = fmt::format("is damaged: its checksum is {:08x}, and the manifest says {:08x}", crc32,
-                        entry.outcome.crc32);
+                        file.crc32);
   }
   if (!fault.empty()) throw Error(Status::storage, path.string() + " " + fault);
+}
+
+void verify_file(FileSystem& files, const Path& directory, const Manifest::Entry& entry) {
+  for (const ListedFile& file : files_of(entry)) verify_file(files, directory, file);
 }
 
 }  // namespace offramp::output

@@ -20,7 +20,7 @@ std::string step_file_name(const std::string& output, std::int64_t step, StepSta
 // The step of one of an output's files, whole or partial.
 std::optional<std::int64_t> step_of_file(const std::string& output, std::string_view file);
 
-// Files that leave the series: into a folder, or with none, for good.
+// Files, and folders of parts, that leave the series: into a folder, or with none, for good.
 struct Departure {
   std::string folder;
   std::vector<std::string> files;
@@ -54,7 +54,18 @@ struct Manifest {
 // Throws Error if it cannot be read, or has a newer format.
 Manifest read_manifest(FileSystem& files, const Path& directory, const std::string& output);
 
-// Throws Error, naming the file, unless it is there with the entry's size and checksum.
+struct ListedFile {
+  std::string name;  // relative to the manifest's directory
+  std::uint64_t size_bytes = 0;
+  std::uint32_t crc32 = 0;
+};
+
+// A step's file, if it has one, and then its parts.
+std::vector<ListedFile> files_of(const Manifest::Entry& entry);
+
+// Throw Error, naming the file, unless it is there with its size and checksum. An entry's parts
+// are checked too.
+void verify_file(FileSystem& files, const Path& directory, const ListedFile& file);
 void verify_file(FileSystem& files, const Path& directory, const Manifest::Entry& entry);
 
 }  // namespace offramp::output

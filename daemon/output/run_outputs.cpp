@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "daemon/output/parts.hpp"
+
 namespace offramp::output {
 
 RunOutputs::RunOutputs(const Backends& backends, config::Config config, std::string name,
@@ -65,7 +67,8 @@ void RunOutputs::look_around() {
   create_scratch();  // to fail now, and not in the middle of the run
   for (const config::Output& output : config_.outputs) {
     const Path manifest = manifest_path(output.directory, output.name);
-    stripes_bytes_.push_back(output.stripe_bytes > 0 ? output.stripe_bytes : backends_.files.stripe_bytes(manifest));
+    stripes_bytes_.push_back(output.stripe_bytes > 0 ? output.stripe_bytes
+                                                     : backends_.files.stripe_bytes(manifest));
   }
 }
 
@@ -89,7 +92,11 @@ Path RunOutputs::temporary_path(const core::FileId& file) const {
 }
 
 void RunOutputs::discard(const core::FileId& file) {
-  backends_.files.remove(temporary_path(file));
+  const Path path = temporary_path(file);
+  backends_.files.remove(path);
+  if (config_.outputs.at(file.output).layout == config::Layout::per_node) {
+    remove_parts(backends_.files, temporary_parts(path));
+  }
 }
 
 Series& RunOutputs::series_of(std::uint32_t output, const core::Seat& seat) {
@@ -143,6 +150,16 @@ std::string RunOutputs::close() {
   const std::lock_guard lock(locks_mutex_);
   locks_.clear();
   return fault;
+}
+
+std::vector<std::string> RunOutputs::take_warnings() {
+  std::vector<std::string> warnings;
+  const std::lock_guard closing(closing_mutex_);
+  for (auto& [key, shelf] : shelves_) {
+    for (std::string& warning : shelf.series.take_warnings())
+      warnings.push_back(std::move(warning));
+  }
+  return warnings;
 }
 
 const config::Output& RunOutputs::output_at(std::uint32_t output) const {

@@ -47,6 +47,8 @@ class RunOutputs {
   void mark_draining();
   // Lets the directories go. Returns what went wrong, if anything.
   std::string close();
+  // Those that close has left.
+  std::vector<std::string> take_warnings();
 
   // These throw Error.
   std::optional<core::Outcome> last_durable(std::uint32_t output);

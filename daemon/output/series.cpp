@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "daemon/os/error.hpp"
+#include "daemon/output/parts.hpp"
 
 namespace offramp::output {
 namespace {
@@ -67,13 +68,24 @@ Series::Series(FileSystem& files, const config::Output& output, std::string run)
 }
 
 void Series::remove_temporaries(bool own) {
-  for (const std::string& name : files_.list(output_.directory)) {
-    if (!name.starts_with('.') || !name.ends_with(temporary_suffix)) continue;
-    const std::size_t mark = name.rfind('.', name.size() - temporary_suffix.size() - 1);
-    if (mark > 0 && step_of_file(output_.name, name.substr(1, mark - 1)) &&
-        name.substr(mark + 1).starts_with(run_ + '-') == own &&
-        !stranded_.contains(output_.directory / name)) {
-      files_.remove(output_.directory / name);
+  const std::set<std::string> names = names_in(files_, output_.directory);
+  // Backwards, an index goes before its parts, so a leader that wakes cannot publish it alone.
+  for (auto it = names.rbegin(); it != names.rend(); ++it) {
+    const std::string& name = *it;
+    const Path path = output_.directory / name;
+    if (!name.starts_with('.') || !name.ends_with(temporary_suffix) || stranded_.contains(path) ||
+        (name.find('.' + run_ + '-') != std::string::npos) != own) {
+      continue;
+    }
+    if (step_of_parts(output_.name, path.stem().string().substr(1))) {
+      remove_parts(files_, path);
+    } else if (step_of_file(output_.name, path.stem().stem().string().substr(1))) {
+      // Parts get their name before their index does. This run's index may yet get its own.
+      if (const std::string folder = parts_name(path); names.contains(folder)) {
+        if (own) continue;
+        remove_parts(files_, output_.directory / folder);
+      }
+      files_.remove(path);
     }
   }
 }
@@ -106,6 +118,7 @@ void Series::publish_new(std::vector<core::Outcome>& outcomes,
       give_name(outcome, resumed_from);
     } catch (const std::exception& error) {
       const Path& path = *stranded_.insert(temporary_path(outcome.step, outcome.epoch)).first;
+      stranded_.insert(temporary_parts(path));
       fail(outcome, fmt::format("{}. Its data is in {} until the next run starts", error.what(),
                                 path.string()));
     }
@@ -115,7 +128,7 @@ void Series::publish_new(std::vector<core::Outcome>& outcomes,
   try {
     for (const core::Outcome& outcome : outcomes) {
       if (outcome.state == StepState::durable && output_.keep_last > 0)
-        kept_.push_back(outcome.step);
+        kept_.push_back({outcome.step, outcome.parts.folder});
     }
     remove_oldest();
   } catch (const std::exception& error) {
@@ -130,17 +143,34 @@ void Series::give_name(const core::Outcome& outcome, std::optional<std::int64_t>
   if (!has_superseded_ && outcome.state == StepState::durable) {
     supersede(resumed_from ? std::min(*resumed_from + 1, *first_step_) : *first_step_);
   } else if (!has_superseded_) {
-    if (names_in(files_, output_.directory).contains(name)) set_aside({name}, std::nullopt);
-    early_files_.insert(name);
+    make_way_for(name);
+    early_files_.insert({name, outcome.parts.folder});
   }
-  files_.rename(temporary_path(outcome.step, outcome.epoch), output_.directory / name);
+  const Path temporary = temporary_path(outcome.step, outcome.epoch);
+  if (!outcome.parts.folder.empty()) {
+    // Synced first, so that no crash leaves an index under its name without its parts.
+    files_.rename(temporary_parts(temporary), output_.directory / outcome.parts.folder);
+    files_.sync_directory(output_.directory);
+  }
+  files_.rename(temporary, output_.directory / name);
+}
+
+void Series::make_way_for(const std::string& name) {
+  if (!names_in(files_, output_.directory).contains(name)) return;
+  std::vector<std::string> names{name};
+  for (const auto& [step, entry] : read_manifest(files_, output_.directory, output_.name).entries) {
+    const std::string& folder = entry.outcome.parts.folder;
+    if (entry.file == name && !folder.empty()) names.push_back(folder);
+  }
+  set_aside(std::move(names), std::nullopt);
 }
 
 // Goes by the directory, not by the manifest, so that no file is ever in the way or overwritten.
 void Series::supersede(std::int64_t from) {
   std::vector<std::string> names;
   for (const std::string& name : names_in(files_, output_.directory)) {
-    if (step_of_file(output_.name, name) >= from && !early_files_.contains(name)) {
+    if ((step_of_file(output_.name, name) >= from || step_of_parts(output_.name, name) >= from) &&
+        !early_files_.contains(name)) {
       names.push_back(name);
     }
   }
@@ -151,7 +181,7 @@ void Series::supersede(std::int64_t from) {
   }
   for (const auto& [step, entry] : manifest.entries) {
     if (step < from && entry.outcome.state == StepState::durable && output_.keep_last > 0) {
-      kept_.push_back(step);
+      kept_.push_back({step, entry.outcome.parts.folder});
     }
   }
   has_superseded_ = true;
@@ -173,7 +203,13 @@ void Series::set_aside(std::vector<std::string> names, std::optional<std::int64_
 void Series::carry_out(const Departure& departure) {
   const Path& directory = output_.directory;
   if (departure.folder.empty()) {
-    for (const std::string& name : departure.files) files_.remove(directory / name);
+    for (const std::string& name : departure.files) {
+      if (step_of_parts(output_.name, name)) {
+        remove_parts(files_, directory / name);
+      } else {
+        files_.remove(directory / name);
+      }
+    }
     return;
   }
   const std::set<std::string> present = names_in(files_, directory);
@@ -228,11 +264,12 @@ void Series::remove_oldest() {
   const auto surplus = std::ssize(kept_) - output_.keep_last;
   if (surplus <= 0) return;
   Departure departure;
-  for (auto step = kept_.begin(); step != kept_.begin() + surplus; ++step) {
-    departure.files.push_back(step_file_name(output_.name, *step, StepState::durable));
+  for (auto old = kept_.begin(); old != kept_.begin() + surplus; ++old) {
+    departure.files.push_back(step_file_name(output_.name, old->step, StepState::durable));
+    if (!old->parts_folder.empty()) departure.files.push_back(old->parts_folder);
   }
   append(departure_record(run_, departure));
-  xdmf_.keep_only(kept_[surplus], INT64_MAX);
+  xdmf_.keep_only(kept_[surplus].step, INT64_MAX);
   carry_out(departure);
   kept_.erase(kept_.begin(), kept_.begin() + surplus);
 }

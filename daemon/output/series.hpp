@@ -44,9 +44,15 @@ class Series {
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
 
  private:
+  struct Kept {
+    std::int64_t step = 0;
+    std::string parts_folder;
+  };
+
   void publish_new(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
   void remove_temporaries(bool own);
   void give_name(const core::Outcome& outcome, std::optional<std::int64_t> resumed_from);
+  void make_way_for(const std::string& name);
   void supersede(std::int64_t from);
   void set_aside(std::vector<std::string> names, std::optional<std::int64_t> from);
   void carry_out(const Departure& departure);
@@ -60,9 +66,9 @@ class Series {
   std::optional<std::int64_t> first_step_;
   bool has_superseded_ = false;
   std::set<std::string> early_files_;  // our own partial ones, from before that
-  std::deque<std::int64_t> kept_;      // the durable steps, if there is a keep_last
+  std::deque<Kept> kept_;              // the durable steps, if there is a keep_last
   std::map<std::int64_t, core::Outcome> inherited_;
-  std::set<Path> stranded_;  // whole files that could not be given their names
+  std::set<Path> stranded_;  // whole files and parts that could not be given their names
   bool may_be_torn_ = false;
   std::string unrecorded_;
   std::vector<std::string> warnings_;

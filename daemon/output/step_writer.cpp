@@ -4,6 +4,7 @@
 
 #include "daemon/output/annotate.hpp"
 #include "daemon/output/gather_layout.hpp"
+#include "daemon/output/parts.hpp"
 #include "daemon/output/spool.hpp"
 #include "daemon/output/xdmf.hpp"
 
@@ -34,6 +35,21 @@ std::string describe_lack(const WriteJob& job, const core::task::Finish& task,
     parts.push_back("what this node could reach is in " + job.path.parent_path().string());
   }
   return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+bool is_per_node(const WriteJob& job) {
+  return job.output().layout == config::Layout::per_node;
+}
+
+// Each writer has synced its file, but not the file's name.
+core::PartFiles collect_parts(FileSystem& files, const WriteJob& job,
+                              const std::vector<core::PartResult>& results) {
+  files.sync_directory(temporary_parts(job.path));
+  core::PartFiles parts{parts_name(job.path)};
+  for (const core::PartResult& result : results) {
+    parts.files.push_back({result.extents.at(0).size_bytes, result.extents.at(0).crc32});
+  }
+  return parts;
 }
 
 }  // namespace
@@ -103,8 +119,35 @@ void StepWriter::note_method(const WriteJob& job, const FileStream& stream, Writ
   if (settings.direct_io && !stream.is_direct()) result.method += "; O_DIRECT is refused there";
 }
 
+void StepWriter::write_part_file(const PartMeans& means, const core::task::Write& task,
+                                 WriteResult& result) {
+  const WriteJob& job = means.job;
+  const core::Part& part = *task.part;
+  const Path folder = temporary_parts(job.path);
+  backends_.files.make_directories(folder);
+  FileStream stream(means_for(job), folder / part_name(task.index), job.config.daemon.direct_io);
+  stream.begin_extent(
+      head_bytes, head_bytes + part.bound_bytes + part.portions.size() * metadata_bytes_of_dataset);
+  if (part.is_compressed) job.take_role(Role::analyse);
+  core::PartResult& written = result.worked.result = write_part(means, part, stream);
+
+  FileLayout layout = lay_out_part(means, part, written);
+  layout.groups[""] = {{"step", integer_attribute(job.task.file.step)},
+                       {"offramp_format", integer_attribute(proto::file_format_version)},
+                       {"offramp_run", text_attribute(job.run_name)},
+                       {"offramp_part", integer_attribute(task.index)}};
+  layout.data_end = stream.position();
+  const Metadata metadata = backends_.format.describe(layout);
+  stream.copy(metadata.tail);
+  const std::uint64_t size_bytes = stream.position();
+  written.extents = {{0, size_bytes, stream.finish(metadata.head)}};
+  written.tiles.clear();  // the index needs no addresses
+  note_method(job, stream, result);
+}
+
 void StepWriter::work(const PartMeans& means, const core::task::Write& task, WriteResult& result) {
   const WriteJob& job = means.job;
+  if (is_per_node(job)) return write_part_file(means, task, result);
   const core::Part& part = *task.part;
   core::PartResult& written = result.worked.result;
   // Before the stream, which may still be writing from it when an error ends both.
@@ -155,9 +198,14 @@ void StepWriter::work(const PartMeans& means, const core::task::Finish& task, Wr
   if (has_own_part) own_part.push_back(write_part(means, *plan.parts[0], stream));
 
   std::vector<std::string> faults = plan.contents.faults;
-  FileLayout layout = gather_layout(means, plan, has_own_part ? own_part : task.results, faults);
+  const bool is_index = is_per_node(job) && !task.results.empty();
+  const core::PartFiles parts =
+      is_index ? collect_parts(backends_.files, job, task.results) : core::PartFiles{};
+  FileLayout layout =
+      gather_layout(means, plan, has_own_part ? own_part : task.results, parts.folder, faults);
   core::Outcome& outcome = result.worked.outcome;
   outcome = {job.task.file.step, task.time, StepState::durable, describe_lack(job, task, faults)};
+  outcome.parts = parts;
   if (!outcome.reason.empty()) outcome.state = StepState::partial;
   const core::Step step{.number = outcome.step,
                         .time = outcome.time,
@@ -174,7 +222,7 @@ void StepWriter::work(const PartMeans& means, const core::task::Finish& task, Wr
 
   std::vector<core::Extent> others;
   for (const core::PartResult& part : task.results) {
-    others.insert(others.end(), part.extents.begin(), part.extents.end());
+    if (!is_index) others.insert(others.end(), part.extents.begin(), part.extents.end());
   }
   outcome.file_bytes = stream.position();
   outcome.crc32 = stream.finish(metadata.head, std::move(others));

@@ -50,6 +50,7 @@ class StepWriter {
   void prepare(const WriteJob& job);
   FileStream::Means means_for(const WriteJob& job);
   void note_method(const WriteJob& job, const FileStream& stream, WriteResult& result);
+  void write_part_file(const PartMeans& means, const core::task::Write& task, WriteResult& result);
   void work(const PartMeans& means, const core::task::Write& task, WriteResult& result);
   void work(const PartMeans& means, const core::task::Carry& task, WriteResult& result);
   void work(const PartMeans& means, const core::task::Finish& task, WriteResult& result);

@@ -68,7 +68,7 @@ class FileSystem {
   }
   // Fails if `to` exists.
   virtual void rename(const Path& from, const Path& to) = 0;
-  // Does nothing if it does not exist.
+  // A file, or an empty folder. Does nothing if it does not exist.
   virtual void remove(const Path& path) = 0;
   // Syncs what it creates.
   virtual void make_directories(const Path& path) = 0;

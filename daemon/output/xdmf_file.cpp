@@ -82,6 +82,24 @@ void XdmfFile::keep_only(std::int64_t first, std::int64_t last) {
   update(true);
 }
 
+void XdmfFile::adopt(XdmfFile& other, const Manifest& manifest) {
+  std::map<std::int64_t, std::string> lines;
+  const auto take = [&](std::string_view line) {
+    const std::int64_t step = step_of_line(line);
+    if (manifest.durable(step) != nullptr) lines.emplace(step, line);
+  };
+  try {
+    for_each_line(take);
+    other.for_each_line(take);
+  } catch (const std::exception& error) {
+    warnings_.push_back(fmt::format("{} is out of date: {}", path_.string(), error.what()));
+    return;
+  }
+  unstored_ = std::move(lines);
+  last_ = -1;  // they may belong between those in the file
+  update(true);
+}
+
 void XdmfFile::close() {
   update(backlog_bytes_ > 0);
 }

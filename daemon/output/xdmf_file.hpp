@@ -26,6 +26,8 @@ class XdmfFile {
   void add(const std::vector<core::Outcome>& outcomes);
   // Unlists the steps outside first to last. Call it before their files go.
   void keep_only(std::int64_t first, std::int64_t last);
+  // Also lists those steps of another directory's file that are durable in this one's manifest.
+  void adopt(XdmfFile& other, const Manifest& manifest);
   // Brings in the backlog.
   void close();
 

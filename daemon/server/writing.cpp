@@ -120,7 +120,11 @@ void Server::act(action::RunDeserted& deserted) {
 void Server::act(action::CloseOutputs& order) {
   note_leading(runs_.at(order.run));
   workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs]() -> Completion {
-    return [this, id, fault = outputs->close()] { feed(event::OutputsClosed{id, fault}); };
+    const std::string fault = outputs->close();
+    return [this, id, fault, warnings = outputs->take_warnings()] {
+      warn_once(id, warnings);
+      feed(event::OutputsClosed{id, fault});
+    };
   });
 }
 

@@ -1,15 +1,15 @@
 // `offramp ls` and `offramp verify`. Both only read, and may run beside a run that writes.
+#include "tools/cli/directory.hpp"
+
 #include <fmt/format.h>
 #include <unistd.h>
-
-#include <set>
 
 #include "backends/codecs/codecs.hpp"
 #include "backends/hdf5/hdf5.hpp"
 #include "backends/posix/posix.hpp"
 #include "daemon/config/size.hpp"
 #include "daemon/os/error.hpp"
-#include "daemon/output/manifest.hpp"
+#include "daemon/output/parts.hpp"
 #include "tools/cli/commands.hpp"
 
 namespace offramp::cli {
@@ -20,95 +20,22 @@ using output::Manifest;
 // For a run to finish the record that it is writing.
 constexpr useconds_t moment_us = 500'000;
 
-class Directory {
- public:
-  explicit Directory(output::Path path) : path_(std::move(path)) {
-    for (std::string& name : files_->list(path_)) names_.insert(std::move(name));
-    for (const std::string& name : names_) {
-      if (!name.ends_with(output::manifest_suffix)) continue;
-      const std::string output = name.substr(0, name.size() - output::manifest_suffix.size());
-      Manifest& manifest = outputs[output] = output::read_manifest(*files_, path_, output);
-      if (manifest.is_cut_short && is_being_written()) {
-        usleep(moment_us);
-        manifest = output::read_manifest(*files_, path_, output);
-      }
-      for (const std::size_t line : manifest.damaged_lines) {
-        problems.push_back(fmt::format("{} is damaged in line {}", (path_ / name).string(), line));
-      }
-      if (manifest.is_cut_short) problems.push_back((path_ / name).string() + " is cut short");
-    }
-    if (outputs.empty()) {
-      throw Error(
-          Status::not_found,
-          fmt::format("{} has no *{}: it is not an output's directory, or has lost its manifest",
-                      path_.string(), output::manifest_suffix));
-    }
-  }
+bool lists(const Manifest& manifest, std::int64_t step, const std::string& name) {
+  const auto [first, last] = manifest.entries.equal_range(step);
+  return std::any_of(first, last, [&](const auto& entry) {
+    return entry.second.file == name || entry.second.outcome.parts.folder == name;
+  });
+}
 
-  // Notes what `examine` throws as a problem and returns false, unless a run has taken the file
-  // away meanwhile.
-  template <typename Examine>
-  bool examine(const std::string& output, const Manifest::Entry& entry, Examine examine) {
-    try {
-      examine(*files_);
-    } catch (const Error& error) {
-      if (!is_being_written() ||
-          lists(output::read_manifest(*files_, path_, output), entry.outcome.step, entry.file)) {
-        problems.emplace_back(error.what());
-        return false;
-      }
-    }
-    return true;
-  }
-
-  // Files that look like steps, but that no manifest vouches for.
-  void find_strays() {
-    std::vector<std::string> strays;
-    std::copy_if(names_.begin(), names_.end(), std::back_inserter(strays),
-                 [&](const std::string& name) { return is_stray(outputs, name); });
-    if (!strays.empty() && is_being_written()) {
-      // A step gets its name a moment before its record, and loses its record first.
-      usleep(moment_us);
-      std::map<std::string, Manifest> later;
-      for (const auto& [output, manifest] : outputs)
-        later[output] = output::read_manifest(*files_, path_, output);
-      std::erase_if(strays, [&](const std::string& name) {
-        return !is_stray(later, name) || !exists(path_ / name);
-      });
-    }
-    for (const std::string& name : strays)
-      problems.push_back((path_ / name).string() + " is not in a manifest");
-  }
-
-  int report_problems() const {
-    std::fflush(stdout);  // so that they come last where both go to one file
-    for (const std::string& problem : problems)
-      fmt::print(stderr, "offramp: {}\n", printable(problem));
-    return problems.empty() ? 0 : 1;
-  }
-
-  std::map<std::string, Manifest> outputs;
-  std::vector<std::string> problems;
-
- private:
-  bool is_being_written() const { return names_.contains(".offramp.lock"); }
-
-  static bool lists(const Manifest& manifest, std::int64_t step, const std::string& file) {
-    const auto [first, last] = manifest.entries.equal_range(step);
-    return std::any_of(first, last, [&](const auto& entry) { return entry.second.file == file; });
-  }
-
-  static bool is_stray(const std::map<std::string, Manifest>& manifests, const std::string& name) {
-    const std::string output = name.substr(0, name.rfind('-'));
-    const std::optional<std::int64_t> step = output::step_of_file(output, name);
-    const auto known = manifests.find(output);
-    return step && (known == manifests.end() || !lists(known->second, *step, name));
-  }
-
-  std::unique_ptr<output::FileSystem> files_ = backends::make_file_system();
-  output::Path path_;
-  std::set<std::string> names_;
-};
+bool is_stray(const std::map<std::string, Manifest>& manifests, const std::string& name) {
+  // A folder of parts has another dash after the step.
+  const std::string stem = name.ends_with(".parts") ? name.substr(0, name.rfind('-')) : name;
+  const std::string output = stem.substr(0, stem.rfind('-'));
+  std::optional<std::int64_t> step = output::step_of_file(output, name);
+  if (!step) step = output::step_of_parts(output, name);
+  const auto known = manifests.find(output);
+  return step && (known == manifests.end() || !lists(known->second, *step, name));
+}
 
 Json no_steps() {
   return {{"durable", 0}, {"partial", 0}, {"skipped", 0}, {"failed", 0}};
@@ -162,14 +89,87 @@ void show(const std::string& output, const Json& steps) {
   for (const Json& step : steps) {
     const bool has_file = step.contains("file");
     const std::string note = step.contains("problem") ? "cannot be read" : step.value("reason", "");
+    std::string file = step.value("file", "");
+    if (const int parts = step.value("parts", 0); parts > 0) {
+      file += fmt::format(" and {} part{}", parts, parts == 1 ? "" : "s");
+    }
     fmt::print(row, step["step"].dump(), fmt::format("{:g}", step["time"].get<double>()),
                step["state"].get<std::string>(), has_file ? config::format_size(step["bytes"]) : "",
-               printable(step.value("file", "") + (has_file && !note.empty() ? ": " : "") + note));
+               printable(file + (has_file && !note.empty() ? ": " : "") + note));
     if (step.contains("variables")) show_changes(step["variables"], shown);
   }
 }
 
 }  // namespace
+
+std::uint64_t total_bytes(const Manifest::Entry& entry) {
+  std::uint64_t size_bytes = 0;
+  for (const output::ListedFile& file : output::files_of(entry)) size_bytes += file.size_bytes;
+  return size_bytes;
+}
+
+Directory::Directory(output::Path path)
+    : files_(backends::make_file_system()), path_(std::move(path)) {
+  for (std::string& name : files_->list(path_)) names_.insert(std::move(name));
+  for (const std::string& name : names_) {
+    if (!name.ends_with(output::manifest_suffix)) continue;
+    const std::string output = name.substr(0, name.size() - output::manifest_suffix.size());
+    Manifest& manifest = outputs[output] = output::read_manifest(*files_, path_, output);
+    if (manifest.is_cut_short && is_being_written()) {
+      usleep(moment_us);
+      manifest = output::read_manifest(*files_, path_, output);
+    }
+    for (const std::size_t line : manifest.damaged_lines) {
+      problems.push_back(fmt::format("{} is damaged in line {}", (path_ / name).string(), line));
+    }
+    if (manifest.is_cut_short) problems.push_back((path_ / name).string() + " is cut short");
+  }
+  if (outputs.empty()) {
+    throw Error(
+        Status::not_found,
+        fmt::format("{} has no *{}: it is not an output's directory, or has lost its manifest",
+                    path_.string(), output::manifest_suffix));
+  }
+}
+
+bool Directory::examine(const std::string& output, const Manifest::Entry& entry,
+                        const std::function<void(output::FileSystem&)>& examine) {
+  try {
+    examine(*files_);
+  } catch (const Error& error) {
+    if (!is_being_written() ||
+        lists(output::read_manifest(*files_, path_, output), entry.outcome.step, entry.file)) {
+      problems.emplace_back(error.what());
+      return false;
+    }
+  }
+  return true;
+}
+
+void Directory::find_strays() {
+  std::vector<std::string> strays;
+  std::copy_if(names_.begin(), names_.end(), std::back_inserter(strays),
+               [&](const std::string& name) { return is_stray(outputs, name); });
+  if (!strays.empty() && is_being_written()) {
+    // A step gets its name a moment before its record, and loses its record first.
+    usleep(moment_us);
+    std::map<std::string, Manifest> later;
+    for (const auto& [output, manifest] : outputs)
+      later[output] = output::read_manifest(*files_, path_, output);
+    std::erase_if(strays, [&](const std::string& name) {
+      return !is_stray(later, name) || !exists(path_ / name);
+    });
+  }
+  for (const std::string& name : strays)
+    problems.push_back((path_ / name).string() + " is not in a manifest");
+}
+
+int Directory::report_problems() const {
+  std::fflush(stdout);  // so that they come last where both go to one file
+  for (const std::string& problem : problems)
+    fmt::print(stderr, "offramp: {}\n", printable(problem));
+  return problems.empty() ? 0 : 1;
+}
 
 int ls(const std::filesystem::path& directory, bool as_json) {
   Directory found(directory);
@@ -183,15 +183,18 @@ int ls(const std::filesystem::path& directory, bool as_json) {
       if (!outcome.reason.empty()) step["reason"] = outcome.reason;
       if (const output::Path file = directory / entry.file; !entry.file.empty()) {
         step["file"] = entry.file;
-        step["bytes"] = outcome.file_bytes;
-        const bool is_sound =
-            found.examine(name, entry, [&, &stored = entry](output::FileSystem& files) {
-              // Only a file of the wrong size is read through, to say what is wrong with it.
-              std::error_code missing;
-              if (file_size(file, missing) != outcome.file_bytes)
-                output::verify_file(files, directory, stored);
-              step["variables"] = json_of(format->list(file));
-            });
+        const std::vector<output::ListedFile> listed = output::files_of(entry);
+        step["bytes"] = total_bytes(entry);
+        if (listed.size() > 1) step["parts"] = listed.size() - 1;
+        const bool is_sound = found.examine(name, entry, [&](output::FileSystem& files) {
+          // Only a file of the wrong size is read through, to say what is wrong with it.
+          for (const output::ListedFile& each : listed) {
+            std::error_code missing;
+            if (file_size(directory / each.name, missing) != each.size_bytes)
+              output::verify_file(files, directory, each);
+          }
+          step["variables"] = json_of(format->list(file));
+        });
         if (!is_sound) step["problem"] = found.problems.back();
       }
       steps.push_back(std::move(step));
@@ -213,12 +216,13 @@ int verify(const std::filesystem::path& directory, bool as_json) {
   for (const auto& [name, manifest] : found.outputs) {
     for (const auto& [number, entry] : manifest.entries) {
       count(steps, name_of(entry.outcome.state));
-      if (entry.file.empty()) continue;
-      ++file_count;
-      size_bytes += entry.outcome.file_bytes;
-      found.examine(name, entry, [&, &stored = entry](output::FileSystem& files) {
-        output::verify_file(files, directory, stored);
-      });
+      for (const output::ListedFile& file : output::files_of(entry)) {
+        ++file_count;
+        size_bytes += file.size_bytes;
+        found.examine(name, entry, [&](output::FileSystem& files) {
+          output::verify_file(files, directory, file);
+        });
+      }
     }
   }
   found.find_strays();

@@ -2,6 +2,7 @@
 
 import contextlib
 import zlib
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import Error, StorageError, UnsupportedError
-from ._manifest import Record, Snapshot
+from ._manifest import ListedFile, Record, Snapshot
 
 FORMAT = 1
 SLAB_BYTES = 16 << 20
@@ -41,12 +42,18 @@ class StepFile:
         assert self.record.file is not None
         return self.manifest.path.with_name(self.record.file)
 
-    def open(self, verify: bool = False) -> h5py.File:
-        """Opens the file, or raises an error that names it. verify checks its CRC too."""
+    def open(self, verify: bool = False, check_parts: bool = True) -> h5py.File:
+        """Opens the file, or raises an error that names it. verify checks its CRC too.
+
+        Without check_parts, a missing part is found only when it is read.
+        """
+        record = self.record
+        own = ListedFile(self.path.name, record.size_bytes or 0, record.crc32 or 0)
         with contextlib.ExitStack() as cleanup:
             try:
+                for listed in (own, *(record.parts if check_parts else ())):
+                    self._check_bytes(listed, verify)
                 with self.reading():
-                    self._check_bytes(verify)
                     file = cleanup.enter_context(_open(self.path))
                     self._check_identity(file)
             finally:
@@ -57,19 +64,19 @@ class StepFile:
         return file
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, path: Path | None = None) -> Iterator[None]:
         """Puts the file's name on whatever the system or HDF5 has to complain of."""
         try:
             yield
         except FileNotFoundError:
-            raise self._error("is missing, though the manifest lists it") from None
+            raise self._error("is missing, though the manifest lists it", path) from None
         except Error:
             raise
         except (OSError, RuntimeError, KeyError) as error:
-            raise self._error(f"cannot be read: {error}") from error
+            raise self._error(f"cannot be read: {error}", path) from error
 
-    def _error(self, fault: str) -> StorageError:
-        return StorageError(f"step {self.record.number}: {self.path} {fault}")
+    def _error(self, fault: str, path: Path | None = None) -> StorageError:
+        return StorageError(f"step {self.record.number}: {path or self.path} {fault}")
 
     def _check_record(self) -> None:
         fate = self.manifest.fate(self.record)
@@ -79,20 +86,17 @@ class StepFile:
             cause = "set aside by a restart" if fate == "supersede" else "replaced by another run"
             raise self._error(f"has been {cause} since the series was opened: open it again")
 
-    def _check_bytes(self, verify: bool) -> None:
-        size_bytes, expected = self.path.stat().st_size, self.record.size_bytes or 0
-        if size_bytes != expected:
-            fault = "is cut short" if size_bytes < expected else "has been changed"
-            raise self._error(f"{fault}: it has {size_bytes} bytes, the manifest says {expected}")
-        if verify:
-            crc32 = 0
-            with self.path.open("rb") as file:
-                while piece := file.read(1 << 20):
-                    crc32 = zlib.crc32(piece, crc32)
-            if crc32 != self.record.crc32:
-                raise self._error(
-                    f"is damaged: its CRC is {crc32:08x}, the manifest says {self.record.crc32:08x}"
-                )
+    def _check_bytes(self, listed: ListedFile, verify: bool) -> None:
+        path = self.path.parent / listed.name
+        with self.reading(path):
+            size_bytes, expected = path.stat().st_size, listed.size_bytes
+            if size_bytes != expected:
+                fault = "is cut short" if size_bytes < expected else "has been changed"
+                fault += f": it has {size_bytes} bytes, the manifest says {expected}"
+                raise self._error(fault, path)
+            if verify and (crc32 := _crc32_of(path)) != listed.crc32:
+                fault = f"is damaged: its CRC is {crc32:08x}, the manifest says {listed.crc32:08x}"
+                raise self._error(fault, path)
 
     def _check_identity(self, file: h5py.File) -> None:
         version = file.attrs.get("offramp_format")
@@ -103,6 +107,14 @@ class StepFile:
             )
         if version is None or file.attrs.get("step") != self.record.number:
             raise self._error("is not the file that offramp wrote for this step")
+
+
+def _crc32_of(path: Path) -> int:
+    crc32 = 0
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            crc32 = zlib.crc32(piece, crc32)
+    return crc32
 
 
 def _open(path: Path) -> h5py.File:
@@ -170,13 +182,57 @@ def counts_of(file: h5py.File, name: str) -> h5py.Dataset | None:
     return counts if isinstance(counts, h5py.Dataset) else None
 
 
+def fill_value(dtype: np.dtype[Any]) -> Any:
+    """What a file holds where nobody wrote: NaN, or netCDF's default for the integer type."""
+    if dtype.kind in "fc":
+        return dtype.type(complex("nan+nanj") if dtype.kind == "c" else "nan")
+    limits, is_64_bits = np.iinfo(dtype), dtype.itemsize == 8
+    return dtype.type(limits.min + 1 + is_64_bits if dtype.kind == "i" else limits.max - is_64_bits)
+
+
 def read(dataset: h5py.Dataset, box: tuple[slice, ...]) -> NDArray[Any]:
     """Reads a box, loading the filter of its codec if need be."""
+    if dataset.is_virtual:
+        return _read_parts(dataset, box)
     if dataset.chunks:
         pipeline = dataset.id.get_create_plist()
         for index in range(pipeline.get_nfilters()):
             _load_filter(pipeline.get_filter(index)[0], dataset)
     return np.asarray(dataset[box])
+
+
+def _read_parts(dataset: h5py.Dataset, box: tuple[slice, ...]) -> NDArray[Any]:
+    """Reads from one part at a time. HDF5 itself would keep them all open, and give the fill
+    value for any that it cannot open."""
+    axes = [range(size) for size in dataset.shape]
+    axes[: len(box)] = [axis[cut] for axis, cut in zip(axes, box, strict=False)]
+    result = np.full([len(axis) for axis in axes], fill_value(dataset.dtype))
+    mappings = dataset.id.get_create_plist()
+    pieces: dict[str, list[tuple[slice, ...]]] = {}
+    for index in range(mappings.get_virtual_count()):
+        bounds = zip(axes, *mappings.get_virtual_vspace(index).get_select_bounds(), strict=True)
+        piece = tuple(
+            slice(bisect_left(axis, first), bisect_right(axis, last))
+            for axis, first, last in bounds
+        )
+        if result[piece].size:
+            name = mappings.get_virtual_filename(index).replace("%%", "%")
+            pieces.setdefault(name, []).append(piece)
+    for name, its_pieces in pieces.items():
+        path = Path(dataset.file.filename).parent / name
+        try:
+            with _open(path) as part:
+                stored = part[dataset.name]
+                for piece in its_pieces:
+                    spans = (axis[cut] for axis, cut in zip(axes, piece, strict=True))
+                    result[piece] = read(
+                        stored, tuple(slice(s[0], s[-1] + 1, s.step) for s in spans)
+                    )
+        except Error:
+            raise
+        except (OSError, RuntimeError, KeyError) as error:
+            raise StorageError(f"the part {path} cannot be read: {error}") from error
+    return result
 
 
 def _load_filter(number: int, dataset: h5py.Dataset) -> None:

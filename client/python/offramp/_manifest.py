@@ -4,12 +4,19 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._errors import ArgumentError, NotFoundError, StorageError, UnsupportedError
 
 FORMAT = 1
 _SUFFIX = ".manifest.jsonl"
+
+
+class ListedFile(NamedTuple):
+    name: str
+    """Relative to the manifest's directory."""
+    size_bytes: int
+    crc32: int
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,8 @@ class Record:
     file: str | None
     size_bytes: int | None
     crc32: int | None
+    parts: tuple[ListedFile, ...] = field(repr=False, hash=False)
+    """The files that hold a per-node step's arrays. `file` is then their index."""
     _line: bytes = field(repr=False)
     _offset: int = field(repr=False)
 
@@ -168,6 +177,8 @@ def _fault(entry: dict[str, Any]) -> str | None:
         wanted |= {"run": str, "step": int, "state": str, "time": (int, float, type(None))}
         if "file" in entry or entry.get("state") == "durable":
             wanted |= {"file": str, "bytes": int, "crc32": str}
+        if "parts" in entry:
+            wanted |= {"folder": str, "parts": list}
     elif event in ("supersede", "remove"):
         wanted |= {"run": str, "files": list, "from": (int, type(None))}
     for key, kind in wanted.items():
@@ -175,12 +186,25 @@ def _fault(entry: dict[str, Any]) -> str | None:
             return f"has no valid {key!r}"
     if "files" in wanted and not all(isinstance(name, str) for name in entry["files"]):
         return "has no valid 'files'"
-    if "file" in wanted:
-        if "/" in entry["file"] or "\0" in entry["file"]:
-            return "names a file outside its directory"
-        if not entry["crc32"] or entry["crc32"].lower().strip("0123456789abcdef"):
-            return "has no valid 'crc32'"
+    if any("/" in entry[key] or "\0" in entry[key] for key in ("file", "folder") if key in wanted):
+        return "names a file outside its directory"
+    if "file" in wanted and not _is_crc32(entry["crc32"]):
+        return "has no valid 'crc32'"
+    if "parts" in wanted and not all(map(_is_part, entry["parts"])):
+        return "has no valid 'parts'"
     return None
+
+
+def _is_crc32(text: Any) -> bool:
+    return isinstance(text, str) and text != "" and not text.lower().strip("0123456789abcdef")
+
+
+def _is_part(part: Any) -> bool:
+    return (
+        isinstance(part, dict)
+        and isinstance(part.get("bytes"), int)
+        and _is_crc32(part.get("crc32"))
+    )
 
 
 def _record(entry: dict[str, Any], line: bytes, offset: int) -> Record:
@@ -194,6 +218,10 @@ def _record(entry: dict[str, Any], line: bytes, offset: int) -> Record:
         file=entry.get("file"),
         size_bytes=entry["bytes"] if has_file else None,
         crc32=int(entry["crc32"], 16) if has_file else None,
+        parts=tuple(
+            ListedFile(f"{entry['folder']}/part-{number}.h5", part["bytes"], int(part["crc32"], 16))
+            for number, part in enumerate(entry.get("parts", ()))
+        ),
         _line=line,
         _offset=offset,
     )

@@ -10,14 +10,6 @@ from numpy.typing import NDArray
 from . import _file, _indexing
 
 
-def fill_value(dtype: np.dtype[Any]) -> Any:
-    """What a file holds where nobody wrote: NaN, or netCDF's default for the integer type."""
-    if dtype.kind in "fc":
-        return dtype.type(complex("nan+nanj") if dtype.kind == "c" else "nan")
-    limits, is_64_bits = np.iinfo(dtype), dtype.itemsize == 8
-    return dtype.type(limits.min + 1 + is_64_bits if dtype.kind == "i" else limits.max - is_64_bits)
-
-
 @dataclass(frozen=True, eq=False)
 class Series:
     """Its first dimension is the step. What a step lacks of the shape reads as the fill value.
@@ -41,11 +33,11 @@ class Series:
         result = np.empty(sizes, self.dtype)
         for place, source in enumerate(self.files[box[0]] if result.size else ()):
             if source is None:
-                result[place] = fill_value(self.dtype)
+                result[place] = _file.fill_value(self.dtype)
                 continue
-            with source.open() as file, source.reading():
+            with source.open(check_parts=False) as file, source.reading():
                 stored = _file.read(file[self.path], box[1:])
             if stored.shape != result.shape[1:]:
-                result[place] = fill_value(self.dtype)
+                result[place] = _file.fill_value(self.dtype)
             result[place, ...][tuple(slice(size) for size in stored.shape)] = stored
         return np.asarray(result[rest])

@@ -27,7 +27,7 @@ class MemoryFiles : public FileSystem {
   // Undoes the renames into every directory that has not been synced since.
   void cut_power() {
     for (auto it = unsynced_.rbegin(); it != unsynced_.rend(); ++it) {
-      if (files.contains(it->second)) move(it->second, it->first);
+      if (has(it->second)) move(it->second, it->first);
     }
     unsynced_.clear();
   }
@@ -62,13 +62,19 @@ class MemoryFiles : public FileSystem {
   }
   void rename(const Path& from, const Path& to) override {
     call(to, [&] {
-      if (!files.contains(from) || files.contains(to)) throw std::logic_error("a wrong rename");
+      if (!has(from) || has(to)) throw std::logic_error("a wrong rename");
       move(from, to);
       unsynced_.emplace_back(from, to);
     });
   }
   void remove(const Path& path) override {
-    call(path, [&] { files.erase(path); });
+    call(path, [&] {
+      for (const auto& [inner, text] : files) {
+        if (inner.parent_path() == path) throw os_error("remove " + path.string(), ENOTEMPTY);
+      }
+      files.erase(path);
+      directories.erase(path);
+    });
   }
   void make_directories(const Path& path) override {
     call(path, [&] { directories.insert(path); });
@@ -108,7 +114,17 @@ class MemoryFiles : public FileSystem {
     if (fails) throw os_error("use " + path.string(), EIO);
   }
 
-  void move(const Path& from, const Path& to) { files[to] = files.extract(from).mapped(); }
+  bool has(const Path& path) const { return files.contains(path) || directories.contains(path); }
+
+  void move(const Path& from, const Path& to) {
+    if (directories.erase(from) > 0) directories.insert(to);
+    std::map<Path, std::string> moved;
+    for (auto& [path, text] : files) {
+      const Path inside = path.parent_path() == from ? to / path.filename() : path;
+      moved[path == from ? to : inside] = std::move(text);
+    }
+    files = std::move(moved);
+  }
 
   std::vector<std::pair<Path, Path>> unsynced_;
 };

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "daemon/output/checksum.hpp"
+#include "daemon/output/parts.hpp"
 #include "tests/unit/storage/memory_files.hpp"
 
 namespace offramp::output {
@@ -29,7 +30,13 @@ std::string content_of(const std::string& run, std::int64_t step) {
   return run + " wrote " + std::to_string(step);
 }
 
-// Returns the steps that the run was told are durable.
+core::PartFiles write_part(MemoryFiles& files, const Path& index, const std::string& text) {
+  files.directories.insert(temporary_parts(index));
+  files.files[temporary_parts(index) / part_name(0)] = text;
+  return {parts_name(index), {{text.size(), crc32_of(std::as_bytes(std::span(text)))}}};
+}
+
+// Every third step is per-node. Returns the steps that the run was told are durable.
 Steps play(MemoryFiles& files, const std::string& run, const Steps& steps,
            std::optional<std::int64_t> resumed_from = {}, std::int64_t keep_last = 0) {
   const config::Output output = output_keeping(keep_last);
@@ -40,6 +47,9 @@ Steps play(MemoryFiles& files, const std::string& run, const Steps& steps,
       const std::string& text = files.files[series.temporary_path(step)] = content_of(run, step);
       std::vector<core::Outcome> outcomes{{step, 0.5, StepState::durable, "", text.size(),
                                            crc32_of(std::as_bytes(std::span(text)))}};
+      if (step % 3 == 0) {
+        outcomes[0].parts = write_part(files, series.temporary_path(step), "part of " + text);
+      }
       series.publish(outcomes, resumed_from);
       if (outcomes[0].state == StepState::durable) {
         durable.push_back(step);
@@ -75,6 +85,17 @@ std::string place_of(const MemoryFiles& files, const std::string& content) {
   return {};
 }
 
+// No index is without its part, and no part without its index.
+void check_parts(const MemoryFiles& files) {
+  for (const std::string run : {"a", "b"}) {
+    for (const std::int64_t step : {0, 3, 6}) {
+      EXPECT_EQ(Path(place_of(files, "part of " + content_of(run, step))).parent_path(),
+                place_of(files, content_of(run, step)))
+          << run << step;
+    }
+  }
+}
+
 // Plays run b over run a's steps 0 to 4 with each call failing in turn, in each way: that call
 // alone, or all from it on, which is a crash, with or without a power cut.
 void for_each_fault(const std::function<Steps(MemoryFiles&)>& play_b,
@@ -99,6 +120,7 @@ void for_each_fault(const std::function<Steps(MemoryFiles&)>& play_b,
         EXPECT_TRUE(files.files[manifest_file].starts_with(start.files[manifest_file]));
         writers(files);
         play(files, "mender", {});
+        check_parts(files);
         check(files, durable);
         if (testing::Test::HasFailure()) FAIL() << files.files[manifest_file];
       }
@@ -156,6 +178,9 @@ TEST(Manifest, ADamagedLineIsCountedAndNamesNoFileOutsideTheSeries) {
            head + R"("event":"step","step":0,"time":0,"state":"durable","file":"../x","bytes":1,)"
                   R"("crc32":"0"})",
            head + R"("event":"remove","files":["../notes"]})",
+           head + R"("event":"remove","files":["../sim-00000000.a-0.parts"]})",
+           head + R"("event":"step","step":0,"time":0,"state":"durable","file":"sim-00000000.h5",)"
+                  R"("bytes":1,"crc32":"0","folder":"..","parts":[{"bytes":1,"crc32":"0"}]})",
            head + R"("event":"remove","files":["sim-00000000.h5","../notes"]})",
            head + R"("event":"supersede","folder":"..","files":["sim-00000000.h5"]})",
            head + R"("event":"supersede","folder":"superseded-1","files":["sim-00000000.h5"],)"

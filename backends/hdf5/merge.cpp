@@ -1,0 +1,187 @@
+#include "backends/hdf5/merge.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <memory>
+
+#include "backends/hdf5/stored_file.hpp"
+#include "backends/hdf5/virtual.hpp"
+#include "daemon/core/tiling.hpp"
+#include "daemon/os/error.hpp"
+
+namespace offramp::backends::hdf5 {
+namespace {
+
+using output::DatasetLayout;
+
+core::Attribute read_attribute(hid_t id) {
+  core::Attribute attribute{type_from(Id(H5Aget_type(id)))};
+  const std::int64_t count = core::volume(shape_of(Id(H5Aget_space(id))));
+  if (attribute.type != Type::text) {
+    attribute.bytes.resize(count * size_of(attribute.type));
+    check(H5Aread(id, type_of(attribute.type), attribute.bytes.data()));
+  } else if (count == 1) {
+    char* text = nullptr;
+    check(H5Aread(id, type_of(Type::text), static_cast<void*>(&text)));
+    const std::unique_ptr<char, herr_t (*)(void*)> owner(text, H5free_memory);
+    if (text != nullptr) attribute.bytes = text;
+  }
+  return attribute;
+}
+
+// But for those of dimension scales, whose names no user can take.
+core::Attributes read_attributes(hid_t object) {
+  std::vector<std::string> names;
+  check(H5Aiterate2(
+      object, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr,
+      [](hid_t, const char* name, const H5A_info_t*, void* all) -> herr_t {
+        static_cast<std::vector<std::string>*>(all)->emplace_back(name);
+        return 0;
+      },
+      &names));
+  core::Attributes attributes;
+  for (const std::string& name : names) {
+    if (name != "CLASS" && name != "NAME" && name != "DIMENSION_LIST" && name != "REFERENCE_LIST") {
+      attributes[name] = read_attribute(Id(H5Aopen(object, name.c_str(), H5P_DEFAULT)));
+    }
+  }
+  return attributes;
+}
+
+void read_chunking(hid_t dataset, DatasetLayout& layout) {
+  const Id properties(H5Dget_create_plist(dataset));
+  if (check(H5Pget_layout(properties)) != H5D_CHUNKED) return;
+  std::vector<hsize_t> sizes(layout.shape.size());
+  check(H5Pget_chunk(properties, static_cast<int>(sizes.size()), sizes.data()));
+  layout.chunk_shape.assign(sizes.begin(), sizes.end());
+  layout.filters.resize(check(H5Pget_nfilters(properties)));
+  for (unsigned i = 0; i < layout.filters.size(); ++i) {
+    std::array<unsigned, 64> values{};
+    std::size_t count = values.size();
+    layout.filters[i].id =
+        check(H5Pget_filter2(properties, i, nullptr, &count, values.data(), 0, nullptr, nullptr));
+    layout.filters[i].values.assign(values.data(), values.data() + std::min(count, values.size()));
+  }
+}
+
+class Merger {
+ public:
+  Merger(const output::Path& index, output::TileSink& sink)
+      : path_(index), index_(index), sink_(sink) {}
+
+  output::FileLayout merge() {
+    layout_.groups[""] = read_attributes(index_.id());
+    for (const std::string& path : index_.paths()) {
+      const Id object(H5Oopen(index_.id(), path.c_str(), H5P_DEFAULT));
+      if (H5Iget_type(object) == H5I_DATASET) {
+        add_dataset(path, object);
+      } else {
+        layout_.groups[path] = read_attributes(object);
+      }
+    }
+    for (DatasetLayout& dataset : layout_.datasets) find_scales(dataset);
+    return std::move(layout_);
+  }
+
+ private:
+  void add_dataset(const std::string& path, hid_t id) {
+    DatasetLayout dataset{path, type_from(Id(H5Dget_type(id))), shape_of(Id(H5Dget_space(id))),
+                          read_attributes(id)};
+    if (check(H5Aexists(id, "CLASS")) > 0) {
+      dataset.scale = is_dimension_only(id) ? DatasetLayout::Scale::dimension_only
+                                            : DatasetLayout::Scale::coordinates;
+      hobj_ref_t reference{};
+      check(H5Rcreate(&reference, index_.id(), path.c_str(), H5R_OBJECT, -1));
+      scales_[reference] = layout_.datasets.size();
+    }
+    const auto copy = [&](hid_t source, const output::Path& file,
+                          const std::vector<core::Box>& boxes) {
+      read_chunking(source, dataset);
+      if (dataset.chunk_shape.empty()) return copy_contiguous(source, file, dataset);
+      for (const core::Box& box : boxes) copy_chunks(source, box, dataset);
+    };
+    if (dataset.type == Type::text) {
+      dataset.values = read_text(id);
+    } else if (const std::vector<output::PartBox> boxes = part_boxes_of(id); boxes.empty()) {
+      copy(id, path_, {});  // an index has no chunks of its own
+    } else {
+      for_each_part(path_, path, boxes, copy);
+    }
+    layout_.datasets.push_back(std::move(dataset));
+  }
+
+  // Such a dataset is all in one file.
+  void copy_contiguous(hid_t source, const output::Path& path, DatasetLayout& dataset) {
+    const std::uint64_t size_bytes = H5Dget_storage_size(source);
+    if (size_bytes == 0) return;
+    const haddr_t offset = H5Dget_offset(source);
+    const os::Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) throw os_error("open " + path.string());
+    for (std::uint64_t done = 0; done < size_bytes; done += buffer_.size()) {
+      const auto piece = std::span(buffer_).first(std::min(buffer_.size(), size_bytes - done));
+      os::read_at(file.get(), offset + done, piece, path.string());
+      const std::uint64_t address = sink_.copy(piece);
+      if (done == 0) dataset.address = address;
+    }
+  }
+
+  // The part has every chunk under one of its boxes.
+  void copy_chunks(hid_t source, const core::Box& box, DatasetLayout& dataset) {
+    const core::Dims& chunk = dataset.chunk_shape;
+    core::Dims counts = box.count;
+    for (std::size_t d = 0; d < chunk.size(); ++d) counts[d] = (counts[d] - 1) / chunk[d] + 1;
+    const core::Box grid = core::whole(counts);
+    core::Dims position = grid.start;
+    do {
+      core::Dims start = box.start;
+      for (std::size_t d = 0; d < chunk.size(); ++d) start[d] += position[d] * chunk[d];
+      hsize_t size_bytes = 0;
+      check(H5Dget_chunk_storage_size(source, sizes_of(start).data(), &size_bytes));
+      if (size_bytes == 0 || size_bytes > buffer_.size()) {
+        throw Error(Status::storage,
+                    "a chunk of '" + dataset.path + "' is not as offramp writes it");
+      }
+      std::uint32_t skipped_filters = 0;
+#if H5_VERSION_GE(2, 0, 0)
+      std::size_t room_bytes = buffer_.size();
+      check(H5Dread_chunk2(source, H5P_DEFAULT, sizes_of(start).data(), &skipped_filters,
+                           buffer_.data(), &room_bytes));
+#else
+      check(H5Dread_chunk(source, H5P_DEFAULT, sizes_of(start).data(), &skipped_filters,
+                          buffer_.data()));
+#endif
+      dataset.chunks.push_back({std::move(start), sink_.copy({buffer_.data(), size_bytes}),
+                                static_cast<std::uint32_t>(size_bytes), skipped_filters});
+    } while (core::advance(position, grid));
+  }
+
+  void find_scales(DatasetLayout& dataset) {
+    const Id object(H5Oopen(index_.id(), dataset.path.c_str(), H5P_DEFAULT));
+    if (check(H5Aexists(object, "DIMENSION_LIST")) == 0) return;
+    const Id attribute(H5Aopen(object, "DIMENSION_LIST", H5P_DEFAULT));
+    std::vector<hvl_t> lists(core::volume(shape_of(Id(H5Aget_space(attribute)))));
+    check(H5Aread(attribute, Id(H5Tvlen_create(H5T_STD_REF_OBJ)), lists.data()));
+    for (const hvl_t& list : lists) {
+      if (list.len > 0) dataset.scales.push_back(scales_.at(*static_cast<hobj_ref_t*>(list.p)));
+      H5free_memory(list.p);
+    }
+  }
+
+  const output::Path& path_;
+  StoredFile index_;
+  output::TileSink& sink_;
+  output::FileLayout layout_;
+  std::map<hobj_ref_t, std::size_t> scales_;  // their places in the layout
+  std::vector<std::byte> buffer_ = std::vector<std::byte>(core::max_tile_bytes);
+};
+
+}  // namespace
+
+output::FileLayout merge(const output::Path& index, output::TileSink& sink) {
+  return Merger(index, sink).merge();
+}
+
+}  // namespace offramp::backends::hdf5

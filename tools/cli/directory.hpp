@@ -1,0 +1,44 @@
+// An output's directory as its manifests list it, and what is wrong with it. It is only read, and
+// a run may be writing there.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/output/manifest.hpp"
+
+namespace offramp::cli {
+
+// Of a step's file and its parts.
+std::uint64_t total_bytes(const output::Manifest::Entry& entry);
+
+class Directory {
+ public:
+  // Throws Error if it has no manifest.
+  explicit Directory(output::Path path);
+
+  // Notes what `examine` throws as a problem and returns false, unless a run has taken the file
+  // away meanwhile.
+  bool examine(const std::string& output, const output::Manifest::Entry& entry,
+               const std::function<void(output::FileSystem&)>& examine);
+  // Files that look like steps or their parts, but that no manifest vouches for.
+  void find_strays();
+  // Returns the exit status.
+  int report_problems() const;
+
+  std::map<std::string, output::Manifest> outputs;
+  std::vector<std::string> problems;
+
+ private:
+  bool is_being_written() const { return names_.contains(".offramp.lock"); }
+
+  std::unique_ptr<output::FileSystem> files_;
+  output::Path path_;
+  std::set<std::string> names_;
+};
+
+}  // namespace offramp::cli
