@@ -1,5 +1,5 @@
 add_executable(offramp_command check.cpp control.cpp directory.cpp main.cpp print.cpp run.cpp status.cpp)
-target_sources(offramp_command PRIVATE drain.cpp terminal.cpp)
+target_sources(offramp_command PRIVATE drain.cpp merge.cpp terminal.cpp)
 set_target_properties(offramp_command PROPERTIES OUTPUT_NAME offramp)
 target_link_libraries(offramp_command PRIVATE
   offramp_codecs offramp_config offramp_hdf5 offramp_output offramp_placement offramp_posix

@@ -19,6 +19,8 @@ int check(const std::filesystem::path& config, const std::string& run_name, cons
           bool as_json);
 int ls(const std::filesystem::path& directory, bool as_json);
 int verify(const std::filesystem::path& directory, bool as_json);
+// With no destination, it is beside the directory.
+int merge(const std::filesystem::path& directory, std::filesystem::path destination, bool as_json);
 int status(bool as_json);
 
 struct DrainOptions {

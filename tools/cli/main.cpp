@@ -71,8 +71,11 @@ int dispatch(int argc, char** argv, bool& as_json) {
   add_daemon_flags(*check, flags);
   CLI::App* ls = add("ls", "List a directory's steps, their state and their variables");
   CLI::App* verify = add("verify", "Check every file against the manifest and its checksums");
-  for (CLI::App* reader : {ls, verify})
+  CLI::App* merge = add("merge", "Copy a directory, making one real file of each per-node step");
+  for (CLI::App* reader : {ls, verify, merge})
     reader->add_option("DIRECTORY", path, "An output's directory")->required();
+  std::string destination;
+  merge->add_option("DESTINATION", destination, "By default DIRECTORY-merged");
   add("status", "Show your daemons on this node");
   cli::DrainOptions draining;
   CLI::App* drain = add("drain", "Wait until a job's daemon has written everything and left");
@@ -104,6 +107,7 @@ int dispatch(int argc, char** argv, bool& as_json) {
   if (run->parsed()) return cli::run(flags, launcher, command, as_json);
   if (drain->parsed()) return cli::drain(draining, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
+  if (merge->parsed()) return cli::merge(path, destination, as_json);
   if (ls->parsed()) return cli::ls(path, as_json);
   return verify->parsed() ? cli::verify(path, as_json) : cli::status(as_json);
 }
