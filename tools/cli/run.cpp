@@ -97,6 +97,7 @@ Json drain(Control& control, const os::Fd& folder, const std::string& socket) {
 }
 
 // What the leaders of one run have said so far: rank 0's daemon, and any that took its place.
+// NOLINTNEXTLINE(bugprone-exception-escape): making a null Json throws nothing
 struct Account {
   Json head;     // of the first leader
   Json outcome;  // of the first that has one
