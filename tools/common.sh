@@ -16,11 +16,16 @@ usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 
 # install_packages LIST...: installs what tools/packages/LIST.txt names and this machine lacks.
 install_packages() {
-  local list package wanted=() missing=() as_root=()
+  local list wanted=()
   for list in "$@"; do
     mapfile -t -O "${#wanted[@]}" wanted < <(grep -v '^#' "$root/tools/packages/$list.txt")
   done
+  install_missing "${wanted[@]}"
+}
 
+# install_missing PACKAGE...
+install_missing() {
+  local package wanted=("$@") missing=() as_root=()
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     say "This is not Debian or Ubuntu, so nothing is installed. These packages, or their like, are needed:"
     echo "${wanted[*]}" | fold -s -w 100 >&2

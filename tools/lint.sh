@@ -17,10 +17,16 @@ install_packages demo bench test lint
 install_python all
 cd "$root"
 
+# From version 22 it passes over the libraries' headers, which makes it two to three times as fast.
+tidy=clang-tidy-22
+apt-cache show "$tidy" >/dev/null 2>&1 || command -v "$tidy" >/dev/null || tidy=clang-tidy
+install_missing "$tidy"
+export tidy
+
 # Prints nothing for a clean file, and a file's findings in one piece.
 tidy_file() {
   local findings
-  findings=$(clang-tidy -p build/release --quiet "$1" 2>&1) || {
+  findings=$("$tidy" -p build/release --quiet "$1" 2>&1) || {
     echo "$findings"
     return 1
   }

@@ -1,6 +1,7 @@
 """How a daemon starts, where it runs, whom it serves and when it leaves."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -23,6 +24,7 @@ from support.daemons import (
     wait_for_waiting_ranks,
 )
 from support.data import assert_same, noise, states, stored
+from support.nodes import Field
 from support.ranks import CONFIG, DAEMON, JOINED, STORAGE, Job, fails
 from support.sandbox import wait_until
 
@@ -332,3 +334,31 @@ def test_the_daemon_needs_under_64_mib_of_its_own_and_sleeps_when_idle(sandbox):
         assert private_bytes(pid) + status_number(pid, "RssFile") * 1024 < 64 * MIB
         wait_until(lambda: sleeps_for_a_while(pid), "the daemon to sleep", timeout_s=10)
     assert_same(stored(sandbox, 1, "u"), np.dstack([field, field]))
+
+
+@two_cores
+def test_with_roles_one_core_compresses_and_the_other_writes(sandbox):
+    writing, analysing = CPUS[0], min(set(CPUS) - core_of(CPUS[0]))
+    config = f"""
+        [daemon]
+        cores = 2
+        analysis_cores = 1
+        cpus = "{writing},{analysing}"
+        [output]
+        compress = "deflate"
+        level = 3
+    """
+    with Job(sandbox, config=config) as job:
+        field = Field(job, [0, 4096], [0, 1024])
+        pid = sandbox.status()["pid"]
+        steps = itertools.count()
+
+        def is_compressing():
+            if sandbox.status()["runs"][0]["steps"]["pending"] == 0:
+                field.step(next(steps))
+            return {analysing} in map(os.sched_getaffinity, threads(pid))
+
+        wait_until(is_compressing, "a worker on the analysis core")
+        job[0].flush(-1.0)
+        assert {frozenset(os.sched_getaffinity(t)) for t in threads(pid)} == {frozenset([writing])}
+    assert_same(stored(sandbox, 0, "u"), field.values(0))

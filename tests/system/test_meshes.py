@@ -376,7 +376,7 @@ def test_unstructured_meshes_of_every_cell_type_from_three_ranks(sandbox, number
             of_nodes(f"{name}/heat", heat, (name, NODES))
             of_cells(f"{name}/flow", noise([len(own), 3], seed=rank.number), (name, CELLS))
 
-    one_step(sandbox, simulate, 3)
+    one_step(sandbox, simulate, 3, nodes="abc" if numbering in ("index", "per_rank") else "aaa")
     assert not left_out(sandbox)
     grids = Viewer(sandbox).grids()
     for name in meshes:
@@ -441,7 +441,8 @@ def test_cells_by_index_or_from_every_rank_and_no_value_on_the_wrong_cell(sandbo
     assert "not in the order" in left_out(sandbox)["mixed/mass"]
 
 
-def test_a_topology_of_many_tiles_with_ghosts_and_larger_than_the_arena(sandbox):
+@pytest.mark.parametrize("nodes", ["aa", "ab"])
+def test_a_topology_of_many_tiles_with_ghosts_and_larger_than_the_arena(sandbox, nodes):
     count = 100_000
     quads = np.random.default_rng(0).integers(0, 50, [2, count + 3, 4])
 
@@ -455,7 +456,7 @@ def test_a_topology_of_many_tiles_with_ghosts_and_larger_than_the_arena(sandbox)
         rank.define_mesh("skin", "unstructured", cell=QUAD, local=1, **parts)
         join(rank, "heat", noise([50]), ("skin", NODES))
 
-    one_step(sandbox, simulate, 2, config='[daemon]\narena = "4 MiB"')
+    one_step(sandbox, simulate, 2, config='[daemon]\narena = "4 MiB"', nodes=nodes)
     expected = np.concatenate([quads[0, 1:-2], quads[1, 1:-2] + 50]).astype("i4")
     assert_same(stored(sandbox, 0, "_offramp/meshes/skin/topology"), expected.ravel())
 
