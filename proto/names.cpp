@@ -21,9 +21,8 @@ const char* text_fault(std::string_view name) {
   if (name.empty()) return "is empty";
   if (name.size() > max_name_bytes) return "is longer than 1024 bytes";
   if (!is_utf8(name)) return "is not UTF-8";
-  const bool has_control = std::any_of(name.begin(), name.end(), [](unsigned char byte) {
-    return byte < 0x20 || byte == 0x7f;
-  });
+  const bool has_control = std::any_of(
+      name.begin(), name.end(), [](unsigned char byte) { return byte < 0x20 || byte == 0x7f; });
   return has_control ? "has a control character" : nullptr;
 }
 

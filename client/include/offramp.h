@@ -264,7 +264,9 @@ int offramp_commit(offramp_var* var, void* data);
 int offramp_release(offramp_var* var, void* data);
 
 /* Ends the step, whatever it returns but OFFRAMP_ERR_STATE. OFFRAMP_ERR_PARTIAL and
- * OFFRAMP_ERR_STORAGE may be news of an earlier step. */
+ * OFFRAMP_ERR_STORAGE may be news of an earlier step. In synchronous mode it waits until the step
+ * is durable, and so for the other ranks: OFFRAMP_TIMEOUT if they make no progress for
+ * close_timeout. */
 int offramp_end_step(offramp_run* run);
 
 typedef enum offramp_state {

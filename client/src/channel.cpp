@@ -11,7 +11,7 @@ namespace offramp::client {
 namespace {
 
 constexpr const char* ended = "it has ended or was killed";
-constexpr const char* silent = "it has not answered within close_timeout, and may be stopped";
+constexpr const char* silent = "it has not answered in time, and may be stopped";
 
 }  // namespace
 
@@ -158,6 +158,10 @@ int Channel::lose(const char* reason) {
 }
 
 int Channel::report_loss() const {
+  if (mailbox_ == nullptr) {  // so the run is not yet open
+    return fail(OFFRAMP_ERR_DAEMON, "the connection to offrampd is lost: %s",
+                lost_ ? loss_.data() : ended);
+  }
   return fail(OFFRAMP_ERR_DAEMON,
               "the connection to offrampd is lost: %s. Steps that are not in the manifest may be "
               "lost too%s%s",

@@ -115,7 +115,8 @@ int introduce_daemons(const offramp_comm& comm, Run& run, const Invitation& invi
     result = channel.tell(wire::CreateCards(
         builder, channel.text({reinterpret_cast<const char*>(cards.data()), used * sizeof card})));
   }
-  if (comm.rank == 0 && result == OFFRAMP_OK) result = channel.ask(wire::CreateMeet(channel.compose()));
+  if (comm.rank == 0 && result == OFFRAMP_OK)
+    result = channel.ask(wire::CreateMeet(channel.compose()));
   return agree(comm, result);
 }
 

@@ -18,6 +18,7 @@ struct Spread {
 struct Invitation {
   std::uint64_t run = 0;
   proto::Address address{};
+  double patience_s = 0;
   std::size_t ticket_bytes = 0;  // none if the run has one daemon
   std::array<char, proto::max_ticket_bytes> ticket{};
 };

@@ -92,6 +92,7 @@ int start_run(Run& run, const char* name, const char* config_path, Spread spread
   invitation.ticket_bytes = opened->ticket()->size();
   std::memcpy(invitation.ticket.data(), opened->ticket()->data(), invitation.ticket_bytes);
   invitation.run = opened->run();
+  invitation.patience_s = opened->patience_s();
   return OFFRAMP_OK;
 }
 
@@ -131,6 +132,7 @@ int reach_own_daemon(Run& run, Spread spread, const Invitation& invitation) {
   if (run.rank == 0) return OFFRAMP_OK;
   if (!spread.spans_nodes) return reach_daemon(run.channel, invitation.address, false);
   const proto::Address own = proto::local_address();
+  run.channel.set_patience(invitation.patience_s, "");
   const int result = reach_daemon(run.channel, own, true);
   if (result == OFFRAMP_OK) return result;
   Sentence cause{};

@@ -125,14 +125,13 @@ int offramp_end_step(offramp_run* run) {
   ++run->epoch;
   OFFRAMP_TRY(sent);
 
-  if (run->synchronous && run->due != 0) {
-    OFFRAMP_TRY(channel.ask(wire::CreateFlush(channel.compose(), -1, false)));
-  } else {
-    OFFRAMP_TRY(channel.check_news());
-  }
+  const int waited = run->synchronous && run->due != 0
+                         ? channel.ask(wire::CreateFlush(channel.compose(), -1, false))
+                         : channel.check_news();
+  OFFRAMP_TRY(waited);
   if (channel.take_hold()) OFFRAMP_TRY(channel.ask(wire::CreateAwaitRoom(channel.compose())));
   OFFRAMP_TRY(channel.take_fault());
-  return run->skipped.load(std::memory_order_relaxed) != 0 ? OFFRAMP_SKIPPED : OFFRAMP_OK;
+  return run->skipped.load(std::memory_order_relaxed) != 0 ? OFFRAMP_SKIPPED : waited;
 }
 
 int offramp_signal(offramp_run* run, const char* event) {

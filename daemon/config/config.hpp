@@ -94,7 +94,7 @@ struct Config {
   core::Description description;
   std::set<std::string> groups;  // the objects of description that are not variables
   std::map<std::string, Scope> events;
-  std::vector<Output> outputs;   // at least one
+  std::vector<Output> outputs;  // at least one
 };
 
 }  // namespace offramp::config

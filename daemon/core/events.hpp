@@ -280,13 +280,15 @@ struct Discard {
   RunId run;
   FileId file;
 };
-// Brings Published. One at a time for each output and seat, in the order of steps.
+// Brings Published, or Unreachable of this member itself if it has lost its seat. One at a time
+// for each output and seat, in the order of steps.
 struct Publish {
   RunId run;
   std::uint32_t output;
   Seat seat;
   std::vector<Outcome> outcomes;
   std::optional<std::int64_t> resumed_from;
+  bool has_majority = true;  // of the nodes with ranks
 };
 struct Fire {
   RunId run;

@@ -322,7 +322,7 @@ void Leader::conclude(const FileId& file, Draft& draft, Outcome outcome) {
 void Leader::publish(std::uint32_t index) {
   Output& output = outputs_[index];
   if (output.is_publishing) return;
-  action::Publish order{run_, index, seat_, {}, resumed_from_};
+  action::Publish order{run_, index, seat_, {}, resumed_from_, team_.margin() > 0};
   for (const auto& [step, draft] : output.drafts) {
     if (draft.stage != Stage::written || step > frontier_ ||
         order.outcomes.size() == max_steps_in_publish) {

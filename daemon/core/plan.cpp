@@ -101,9 +101,9 @@ class Dealer {
     }
     if (!dataset.indexed) {
       for (Item& item : items) {
-const MemberId chief = chief_holder(dataset, item.tile);
-give(chief, std::move(item));
-}
+        const MemberId chief = chief_holder(dataset, item.tile);
+        give(chief, std::move(item));
+      }
       return;
     }
     // Where the rows go is known only to those who read the index, so all take a range of them.

@@ -17,6 +17,8 @@ Team::Team(RunId run, const RunPolicy& policy, Actions& actions, double now_s)
       policy_(policy),
       actions_(actions),
       tree_(policy.members.size()),
+      margin_(std::count_if(policy.members.begin(), policy.members.end(),
+                            [](const MemberPolicy& member) { return !member.is_stager; })),
       beat_s_(std::min(max_beat_s, policy.peer_timeout_s / 5)),
       last_beat_s_(now_s) {
   meet_neighbours(now_s);
@@ -25,13 +27,8 @@ Team::Team(RunId run, const RunPolicy& policy, Actions& actions, double now_s)
 // Two parts of a run that cannot hear each other must not both publish in its directories.
 Seat Team::seat() const {
   const MemberId leader = tree_.leader();
-  if (own_absence_) return {Seat::Kind::apart, leader};
-  if (leader == 0) return {};
-  std::int64_t majority = 0;
-  for (MemberId member = 0; member < tree_.size(); ++member) {
-    if (!policy_.members[member].is_stager) majority += tree_.is_lost(member) ? -1 : 1;
-  }
-  return {majority >= 0 ? Seat::Kind::successor : Seat::Kind::apart, leader};
+  if (own_absence_ || margin_ < 0) return {Seat::Kind::apart, leader};
+  return {leader == 0 ? Seat::Kind::first : Seat::Kind::successor, leader};
 }
 
 std::vector<MemberId> Team::living_stagers() const {
@@ -114,7 +111,7 @@ void Team::give_up(MemberId member, const std::string& reason, double now_s) {
 }
 
 void Team::merge(const std::vector<Absence>& absences, double now_s) {
-  if (is_alone()) return;
+  if (own_absence_) return;
   const std::size_t known = absences_.size();
   for (const Absence& absence : absences) {
     if (absence.member == self()) own_absence_ = absence;
@@ -123,6 +120,7 @@ void Team::merge(const std::vector<Absence>& absences, double now_s) {
     if (own_absence_ || tree_.is_lost(absence.member)) continue;
     tree_.lose(absence.member);
     absences_.push_back(absence);
+    if (!policy_.members[absence.member].is_stager) margin_ -= 2;
     actions_.emplace_back(action::Log{
         action::Log::warning, fmt::format("run '{}': node {} is given up: {}", policy_.name,
                                           policy_.members[absence.member].node, absence.reason)});
@@ -136,6 +134,7 @@ void Team::merge(const std::vector<Absence>& absences, double now_s) {
       tree_.lose(member);
       absences_.push_back({member});
     }
+    absences_.push_back(*own_absence_);  // a new epoch, even if it was alone already
   }
   if (absences_.size() == known) return;
 

@@ -23,9 +23,11 @@ class Team {
 
   MemberId self() const { return policy_.self; }
   std::uint32_t epoch() const { return static_cast<std::uint32_t>(absences_.size()); }
-  bool is_alone() const { return absences_.size() + 1 == tree_.size(); }
+  bool is_alone() const { return absences_.size() + 1 >= tree_.size(); }
   bool leads() const { return tree_.leader() == self(); }
   Seat seat() const;
+  // Of the nodes with ranks: those that live, less those that are lost.
+  std::int64_t margin() const { return margin_; }
   const std::vector<MemberId>& children() const { return children_; }
   std::vector<MemberId> living_stagers() const;
   // "node a (it was silent for 30 s) and 2 more", or nothing. Stagers hold no data.
@@ -72,6 +74,7 @@ class Team {
   Tree tree_;
   std::vector<Absence> absences_;
   std::optional<Absence> own_absence_;  // why the others gave this member up
+  std::int64_t margin_;
   std::vector<MemberId> children_;
   std::map<MemberId, Neighbour> neighbours_;
   std::deque<Envelope> inbox_;

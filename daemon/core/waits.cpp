@@ -95,6 +95,16 @@ bool Core::try_answer(const event::Flush& flush, Client& client, Wait& wait) {
     actions_.emplace_back(action::Answer{flush.asker, loss.status, loss.text});
     return true;
   }
+  // A synchronous end_step. The rank that lags may be waiting for this one, in MPI.
+  const double patience_s = run.policy().close_timeout_s;
+  if (!flush.judge && run.has_open_step_before(run.reached(client.rank) + 1) &&
+      now_s_ >= std::max(wait.since_s, runs_.at(client.run).progress_s) + patience_s) {
+    actions_.emplace_back(action::Answer{
+        flush.asker, Status::timeout,
+        fmt::format("the step is accepted but not yet durable: after {:g} s with no progress, {}",
+                    patience_s, member.describe_wait())});
+    return true;
+  }
   if (!(flush.timeout_s >= 0) || now_s_ < wait.since_s + flush.timeout_s) return false;
   actions_.emplace_back(
       action::Answer{flush.asker, Status::timeout,

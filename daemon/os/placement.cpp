@@ -153,8 +153,7 @@ std::string Topology::binding_of(pid_t pid) const {
 
 void Topology::apply(const Placement& placement) const {
   const CpuSet cpus(placement.write_cpus.empty() ? placement.cpus : placement.write_cpus);
-  if (hwloc_set_cpubind(topology_.get(), cpus.get(), HWLOC_CPUBIND_PROCESS) !=
-      0) {
+  if (hwloc_set_cpubind(topology_.get(), cpus.get(), HWLOC_CPUBIND_PROCESS) != 0) {
     throw os_error("bind the daemon to CPU " + placement.cpus, errno, Status::daemon);
   }
   if (!placement.is_low_priority) return;

@@ -89,7 +89,8 @@ class Reader {
       }
     }
     erase_if(outcome.step, outcome.step, [&](const Manifest::Entry& old) {
-      return old.run == entry.run || (!old.file.empty() && old.file == entry.file);
+      // A leader that was given up may record a whole file after its successor's partial one.
+      return old.file.empty() || entry.file.empty() ? old.run == entry.run : old.file == entry.file;
     });
     // A step with no file may be the very one that failed because the files could not be moved.
     if (!entry.file.empty()) manifest_.unfinished.reset();

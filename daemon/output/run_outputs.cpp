@@ -44,12 +44,23 @@ void RunOutputs::lead(const std::string& holder, std::vector<std::string>& warni
   look_around();
 }
 
+void RunOutputs::expect_rivals() {
+  seats_.emplace(config_.outputs[0].directory / fmt::format(".offramp-{}.seats", id_));
+}
+
+// Two leaders may be in epochs of the same number.
+std::string RunOutputs::writer_name(const core::Seat& seat) const {
+  return seat.kind == core::Seat::Kind::successor ? fmt::format("{}-s{}", id_, seat.leader) : id_;
+}
+
 void RunOutputs::leave_probes() {
+  expect_rivals();
   for (const Path& directory : directories()) backends_.files.append(directory / probe_name(), id_);
 }
 
 // A directory of the same name proves nothing: it may be on this node's own disk.
 void RunOutputs::follow() {
+  expect_rivals();
   for (const config::Output& output : config_.outputs) {
     if (!backends_.files.read(output.directory / probe_name(), [](std::string_view) {})) {
       throw Error(Status::storage,
@@ -87,8 +98,9 @@ Path RunOutputs::directory_of(std::uint32_t output, const core::Seat& seat) cons
 }
 
 Path RunOutputs::temporary_path(const core::FileId& file) const {
-  return directory_of(file.output, file.seat) /
-         temporary_name(config_.outputs.at(file.output).name, file.step, id_, file.epoch);
+  return directory_of(file.output, file.seat) / temporary_name(config_.outputs.at(file.output).name,
+                                                               file.step, writer_name(file.seat),
+                                                               file.epoch);
 }
 
 void RunOutputs::discard(const core::FileId& file) {
@@ -107,15 +119,26 @@ Series& RunOutputs::series_of(std::uint32_t output, const core::Seat& seat) {
   config::Output placed = config_.outputs.at(output);
   placed.directory = directory_of(output, seat);
   backends_.files.make_directories(placed.directory);
-  return shelves_.try_emplace({seat, output}, backends_.files, std::move(placed), id_)
-      .first->second.series;
+  Series& series = shelves_.try_emplace({seat, output}, backends_.files, std::move(placed), id_)
+                       .first->second.series;
+  if (seat.kind == core::Seat::Kind::apart) return series;
+  series.guard_with([this] {
+    if (seats_) seats_->check();
+  });
+  if (seat.kind == core::Seat::Kind::successor) series.take_over(writer_name(seat));
+  return series;
 }
 
 std::vector<std::string> RunOutputs::publish(core::action::Publish& order) {
   const std::shared_lock lock(closing_mutex_);
   Series* series = nullptr;
   try {
+    if (seats_ && order.seat.kind != core::Seat::Kind::apart) {
+      seats_->claim(backends_.files, order.seat, order.has_majority);
+    }
     series = &series_of(order.output, order.seat);
+  } catch (const Deposed&) {
+    throw;
   } catch (const std::exception& error) {
     for (core::Outcome& outcome : order.outcomes) {
       outcome = {outcome.step, outcome.time, StepState::failed, error.what()};
@@ -142,7 +165,6 @@ std::string RunOutputs::close() {
   for (auto& [key, shelf] : shelves_) {
     try {
       shelf.series.close();
-      if (key.first.kind == core::Seat::Kind::successor) shelf.series.sweep();
     } catch (const std::exception& error) {
       fault = fmt::format("the manifest lacks some steps: {}", error.what());
     }

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "daemon/os/directory_lock.hpp"
+#include "daemon/output/seats.hpp"
 #include "daemon/output/series.hpp"
 #include "daemon/output/step_writer.hpp"
 
@@ -41,7 +42,7 @@ class RunOutputs {
   void remove_probes();
 
   void discard(const core::FileId& file);
-  // Completes the outcomes, and returns warnings.
+  // Completes the outcomes, and returns warnings. Throws Deposed.
   std::vector<std::string> publish(core::action::Publish& order);
   os::Fd create_scratch();
   void mark_draining();
@@ -66,14 +67,17 @@ class RunOutputs {
   const config::Output& output_at(std::uint32_t output) const;
   Path directory_of(std::uint32_t output, const core::Seat& seat) const;
   std::set<Path> directories() const;
+  std::string writer_name(const core::Seat& seat) const;
   std::string probe_name() const;
   void look_around();
+  void expect_rivals();
   Series& series_of(std::uint32_t output, const core::Seat& seat);
 
   const Backends& backends_;
   config::Config config_;
   std::string name_;
   std::string id_;
+  std::optional<Seats> seats_;  // if it has peers
   std::atomic<std::uint64_t> progress_ = 0;
   std::vector<std::uint64_t> stripes_bytes_;
   std::mutex shelves_mutex_;

@@ -6,6 +6,7 @@
 
 #include "daemon/os/error.hpp"
 #include "daemon/output/parts.hpp"
+#include "daemon/output/seats.hpp"
 
 namespace offramp::output {
 namespace {
@@ -64,17 +65,17 @@ Series::Series(FileSystem& files, const config::Output& output, std::string run)
   for (const auto& [step, entry] : manifest.entries) {
     if (entry.run == run_) inherited_[step] = entry.outcome;
   }
-  remove_temporaries(false);
+  remove_temporaries(run_);
 }
 
-void Series::remove_temporaries(bool own) {
+void Series::remove_temporaries(const std::string& spared) {
   const std::set<std::string> names = names_in(files_, output_.directory);
   // Backwards, an index goes before its parts, so a leader that wakes cannot publish it alone.
   for (auto it = names.rbegin(); it != names.rend(); ++it) {
     const std::string& name = *it;
     const Path path = output_.directory / name;
     if (!name.starts_with('.') || !name.ends_with(temporary_suffix) || stranded_.contains(path) ||
-        (name.find('.' + run_ + '-') != std::string::npos) != own) {
+        name.find('.' + spared + '-') != std::string::npos) {
       continue;
     }
     if (step_of_parts(output_.name, path.stem().string().substr(1))) {
@@ -82,7 +83,7 @@ void Series::remove_temporaries(bool own) {
     } else if (step_of_file(output_.name, path.stem().stem().string().substr(1))) {
       // Parts get their name before their index does. This run's index may yet get its own.
       if (const std::string folder = parts_name(path); names.contains(folder)) {
-        if (own) continue;
+        if (name.find('.' + run_ + '-') != std::string::npos) continue;
         remove_parts(files_, output_.directory / folder);
       }
       files_.remove(path);
@@ -90,12 +91,13 @@ void Series::remove_temporaries(bool own) {
   }
 }
 
-void Series::sweep() {
-  remove_temporaries(true);
+void Series::take_over(std::string writer) {
+  writer_ = std::move(writer);
+  remove_temporaries(writer_);
 }
 
 Path Series::temporary_path(std::int64_t step, std::uint32_t epoch) const {
-  return output_.directory / temporary_name(output_.name, step, run_, epoch);
+  return output_.directory / temporary_name(output_.name, step, writer_, epoch);
 }
 
 void Series::publish(std::vector<core::Outcome>& outcomes,
@@ -117,6 +119,15 @@ void Series::publish_new(std::vector<core::Outcome>& outcomes,
     try {
       give_name(outcome, resumed_from);
     } catch (const std::exception& error) {
+      try {
+        check_seat_();
+      } catch (const Deposed&) {
+        // Only the files that have their names are this daemon's to speak of.
+        std::vector named(outcomes.data(), &outcome);
+        std::erase_if(named, std::not_fn(has_file));
+        if (!named.empty()) record(named);
+        throw;
+      }
       const Path& path = *stranded_.insert(temporary_path(outcome.step, outcome.epoch)).first;
       stranded_.insert(temporary_parts(path));
       fail(outcome, fmt::format("{}. Its data is in {} until the next run starts", error.what(),
@@ -157,6 +168,7 @@ void Series::give_name(const core::Outcome& outcome, std::optional<std::int64_t>
 
 void Series::make_way_for(const std::string& name) {
   if (!names_in(files_, output_.directory).contains(name)) return;
+  check_seat_();
   std::vector<std::string> names{name};
   for (const auto& [step, entry] : read_manifest(files_, output_.directory, output_.name).entries) {
     const std::string& folder = entry.outcome.parts.folder;
@@ -174,6 +186,7 @@ void Series::supersede(std::int64_t from) {
       names.push_back(name);
     }
   }
+  check_seat_();  // so none of those is a successor's
   const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
   if (!names.empty() || std::any_of(manifest.entries.lower_bound(from), manifest.entries.end(),
                                     [&](const auto& entry) { return entry.second.run != run_; })) {

@@ -30,13 +30,16 @@ class Series {
   // Another of this run's daemons may have published here before: its word on a step stands.
   Series(FileSystem& files, const config::Output& output, std::string run);
 
+  // For a run with several daemons. Temporary names have `writer` in place of the run's id, and
+  // what other leaders were writing is removed, so that they cannot publish it.
+  void take_over(std::string writer);
+  // It throws Deposed if this daemon may no longer publish here.
+  void guard_with(std::function<void()> check) { check_seat_ = std::move(check); }
+
   Path temporary_path(std::int64_t step, std::uint32_t epoch = 0) const;
 
-  // Never throws: a step that cannot be published becomes failed.
+  // Throws only Deposed: a step that cannot be published becomes failed.
   void publish(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
-
-  // Removes what this run's lost daemons were writing.
-  void sweep();
 
   // Throws Error if some outcome could not be recorded.
   void close();
@@ -50,7 +53,7 @@ class Series {
   };
 
   void publish_new(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
-  void remove_temporaries(bool own);
+  void remove_temporaries(const std::string& spared);
   void give_name(const core::Outcome& outcome, std::optional<std::int64_t> resumed_from);
   void make_way_for(const std::string& name);
   void supersede(std::int64_t from);
@@ -63,6 +66,8 @@ class Series {
   FileSystem& files_;
   const config::Output& output_;
   std::string run_;
+  std::string writer_ = run_;
+  std::function<void()> check_seat_ = [] {};
   std::optional<std::int64_t> first_step_;
   bool has_superseded_ = false;
   std::set<std::string> early_files_;  // our own partial ones, from before that

@@ -41,16 +41,17 @@ const T* at(const T& value) {
 class Packer {
  public:
   Message finish(const core::Envelope& envelope) {
-    std::visit(
-        [&]<typename M>(const M& message) { finish(envelope, pack(message)); }, *envelope.message);
+    std::visit([&]<typename M>(const M& message) { finish(envelope, pack(message)); },
+               *envelope.message);
     return {b_.GetBufferPointer(), b_.GetBufferPointer() + b_.GetSize()};
   }
 
  private:
   template <typename Body>
   void finish(const core::Envelope& envelope, Offset<Body> body) {
-    wire::FinishLetterBuffer(b_, wire::CreateLetter(b_, envelope.epoch, envelope.origin, envelope.to,
-                                                    wire::BodyTraits<Body>::enum_value, body.Union()));
+    wire::FinishLetterBuffer(b_,
+                             wire::CreateLetter(b_, envelope.epoch, envelope.origin, envelope.to,
+                                                wire::BodyTraits<Body>::enum_value, body.Union()));
   }
 
   auto text(const std::string& value) { return b_.CreateString(value); }
@@ -175,12 +176,13 @@ class Unpacker {
  private:
   core::Message about_file(const wire::Letter& letter) const {
     if (const auto* m = letter.body_as_Assign()) {
-      return message::Assign{unpack(*m->file()),
-                             {m->index(), m->part() != nullptr ? peers::unpack(*m->part()) : nullptr,
-                              unless_negative<std::uint64_t>(m->address())},
-                             up_to(core::Effort::thorough, m->effort()),
-                             list(m->tables()),
-                             m->slot()};
+      return message::Assign{
+          unpack(*m->file()),
+          {m->index(), m->part() != nullptr ? peers::unpack(*m->part()) : nullptr,
+           unless_negative<std::uint64_t>(m->address())},
+          up_to(core::Effort::thorough, m->effort()),
+          list(m->tables()),
+          m->slot()};
     }
     if (const auto* m = letter.body_as_Carry()) {
       return message::Carry{
@@ -214,7 +216,9 @@ class Unpacker {
     return static_cast<Enum>(value);
   }
 
-  static core::Region unpack(const wire::Region& region) { return {region.address(), region.key()}; }
+  static core::Region unpack(const wire::Region& region) {
+    return {region.address(), region.key()};
+  }
   core::Table unpack(const wire::Table& table) const {
     return {member(table.member()), unpack(table.region()), table.entries()};
   }
@@ -253,8 +257,7 @@ class Unpacker {
             share.spare_steps()};
   }
   template <typename Vector>
-  auto list(const Vector* values) const
-      -> std::vector<decltype(this->unpack(**values->begin()))> {
+  auto list(const Vector* values) const -> std::vector<decltype(this->unpack(**values->begin()))> {
     return map_to(*values, [this](const auto* value) { return this->unpack(*value); });
   }
 

@@ -98,7 +98,8 @@ std::string Network::take(const Packet& packet, std::vector<Arrival>& arrivals) 
     return "its sender does not have the run's secret";
   }
   if (!circle.self) circle.self = header->to;  // this is how a member learns its number
-  std::optional<std::vector<Message>> letters = link(header->run, circle, header->from).open(packet);
+  std::optional<std::vector<Message>> letters =
+      link(header->run, circle, header->from).open(packet);
   if (!letters) return "it is forged, sent twice, or meant for another daemon";
   for (Message& letter : *letters) {
     arrivals.push_back({header->run, header->from, header->to, std::move(letter)});
@@ -121,8 +122,9 @@ std::vector<Network::Arrival> Network::receive(std::vector<std::string>& refusal
 
 Network::Traffic Network::traffic(std::uint64_t run) const {
   const auto found = circles_.find(run);
-  return found != circles_.end() ? Traffic{found->second.written_to.size(), found->second.sent_bytes}
-                                 : Traffic{};
+  return found != circles_.end()
+             ? Traffic{found->second.written_to.size(), found->second.sent_bytes}
+             : Traffic{};
 }
 
 }  // namespace offramp::peers

@@ -24,10 +24,11 @@ std::string finish(Builder& builder, Offset<T> root) {
 
 void check_protocol(std::uint32_t protocol, const char* whose) {
   if (protocol == proto::peer_protocol_version) return;
-  throw Error(Status::daemon,
-              fmt::format("{} speaks peer protocol {}, but this one speaks {}: use one installation "
-                          "of offramp on all nodes",
-                          whose, protocol, proto::peer_protocol_version));
+  throw Error(
+      Status::daemon,
+      fmt::format("{} speaks peer protocol {}, but this one speaks {}: use one installation "
+                  "of offramp on all nodes",
+                  whose, protocol, proto::peer_protocol_version));
 }
 
 Offset<wire::Card> pack(Builder& builder, const Card& card) {
@@ -59,11 +60,11 @@ std::map<std::string, std::string> pairs_of(const std::vector<std::string>& flat
 
 std::string to_bytes(const Ticket& ticket) {
   Builder b;
-  return finish(b, wire::CreateTicket(b, proto::peer_protocol_version, ticket.run,
-                                      pack_bytes(b, ticket.secret),
-                                      b.CreateString(ticket.network.provider),
-                                      b.CreateString(ticket.network.interface),
-                                      ticket.network.is_one_host, ticket.timeout_s));
+  return finish(
+      b, wire::CreateTicket(b, proto::peer_protocol_version, ticket.run,
+                            pack_bytes(b, ticket.secret), b.CreateString(ticket.network.provider),
+                            b.CreateString(ticket.network.interface), ticket.network.is_one_host,
+                            ticket.timeout_s));
 }
 
 Ticket read_ticket(std::string_view bytes) {

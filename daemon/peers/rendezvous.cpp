@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <fstream>
 #include <thread>
 
@@ -74,8 +75,8 @@ std::set<fs::path> list(const fs::path& folder, std::string_view prefix, std::st
   return found;
 }
 
-std::string name_of(const Ticket& ticket) {
-  return fmt::format("{:016x}", ticket.run);
+std::string name_of(std::uint64_t run) {
+  return fmt::format("{:016x}", run);
 }
 
 std::string own_host() {
@@ -103,26 +104,28 @@ std::vector<Card> Invitation::gather(std::size_t count, Ticket& ticket) {
       if (poll.pause()) continue;
       std::vector<std::string> names;
       names.reserve(found.size());
-      for (const fs::path& path : found) names.push_back(path.stem().string().substr(prefix.size()));
-      throw Error(Status::daemon,
-                  fmt::format("nodes = {}, but after {:g} s only {} stagers have {} in {}{}{}. "
-                              "Each dedicated node must run `offrampd --stager` with that rendezvous",
-                              count, ticket.timeout_s, found.size(), verb, folder_.string(),
-                              found.empty() ? "" : ": ", fmt::join(names, ", ")));
+      for (const fs::path& path : found)
+        names.push_back(path.stem().string().substr(prefix.size()));
+      throw Error(
+          Status::daemon,
+          fmt::format("nodes = {}, but after {:g} s only {} stagers have {} in {}{}{}. "
+                      "Each dedicated node must run `offrampd --stager` with that rendezvous",
+                      count, ticket.timeout_s, found.size(), verb, folder_.string(),
+                      found.empty() ? "" : ": ", fmt::join(names, ", ")));
     }
   };
   for (const fs::path& sign : await("", ".stager", "appeared")) {
     ticket.network.is_one_host &= get(sign) == own_host();
   }
-  run_ = name_of(ticket);
+  run_ = name_of(ticket.run);
   put(folder_ / (run_ + ".ticket"), to_bytes(ticket));
 
   std::vector<Card> cards;
   for (const fs::path& path : await(run_ + ".", ".card", "answered")) {
     const std::string bytes = get(path);
     if (bytes.starts_with(refusal_mark)) {
-      throw Error(Status::daemon,
-                  fmt::format("stager {} has {}", path.stem().extension().string().substr(1), bytes));
+      throw Error(Status::daemon, fmt::format("stager {} has {}",
+                                              path.stem().extension().string().substr(1), bytes));
     }
     if (cards.size() < count) cards.push_back(read_card(bytes));
   }
@@ -145,21 +148,36 @@ fs::path Sign::card_path(const std::string& run) const {
   return folder_ / fmt::format("{}.{}.card", run, name_);
 }
 
-std::optional<Ticket> Sign::await_ticket(double timeout_s) {
-  for (Poll poll(timeout_s); !is_stopped_ && !list(folder_, name_ + ".stager", "").empty();) {
+// A ticket that outstays its deadline was left by a daemon that died.
+std::vector<std::uint64_t> Sign::close_tickets(const std::set<std::string>& present) {
+  std::vector<std::uint64_t> closed;
+  for (const auto& [run, deadline_s] : deadlines_s_) {
+    if (present.contains(name_of(run)) && os::now_s() < deadline_s) continue;
+    std::error_code ignored;
+    for (const fs::path& path : list(folder_, name_of(run), "")) fs::remove(path, ignored);
+    closed.push_back(run);
+  }
+  for (const std::uint64_t run : closed) deadlines_s_.erase(run);
+  return closed;
+}
+
+std::optional<Sign::News> Sign::await_news(double timeout_s) {
+  for (Poll poll(deadlines_s_.empty() ? timeout_s : INFINITY); !is_stopped_;) {
     std::set<std::string> present;
-    for (const fs::path& path : list(folder_, "", ".ticket")) {
-      const std::string run = path.stem();
-      present.insert(run);
-      const std::string bytes = get(path);
-      if (bytes.empty() || !seen_.insert(run).second) continue;
+    for (const fs::path& path : list(folder_, "", ".ticket")) present.insert(path.stem());
+    if (News news{{}, close_tickets(present)}; !news.closed.empty()) return news;
+    if (list(folder_, name_ + ".stager", "").empty()) break;
+    std::erase_if(seen_, [&](const std::string& run) { return !present.contains(run); });
+    for (const std::string& run : present) {
+      const std::string bytes = seen_.contains(run) ? "" : get(folder_ / (run + ".ticket"));
+      if (bytes.empty()) continue;
+      seen_.insert(run);
       try {
-        return read_ticket(bytes);
+        return News{read_ticket(bytes)};
       } catch (const Error& error) {
         put(card_path(run), fmt::format("{}{}", refusal_mark, error.what()));
       }
     }
-    seen_ = std::move(present);
     if (!poll.pause()) break;
   }
   return std::nullopt;
@@ -168,16 +186,12 @@ std::optional<Ticket> Sign::await_ticket(double timeout_s) {
 void Sign::accept(const Ticket& ticket, const Card& card) {
   // Member 0 may wait for other stagers, for the ranks, and for the tree.
   constexpr double timeouts_of_opening = 5;
-  put(card_path(name_of(ticket)), to_bytes(card));
-  for (Poll poll(timeouts_of_opening * ticket.timeout_s);
-       !is_stopped_ && !list(folder_, name_of(ticket), ".ticket").empty() && poll.pause();) {
-  }
-  std::error_code ignored;
-  fs::remove(card_path(name_of(ticket)), ignored);
+  deadlines_s_[ticket.run] = os::now_s() + timeouts_of_opening * ticket.timeout_s;
+  put(card_path(name_of(ticket.run)), to_bytes(card));
 }
 
 void Sign::refuse(const Ticket& ticket, const std::string& reason) {
-  put(card_path(name_of(ticket)), fmt::format("{}{}", refusal_mark, reason));
+  put(card_path(name_of(ticket.run)), fmt::format("{}{}", refusal_mark, reason));
 }
 
 }  // namespace offramp::peers

@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -46,10 +47,13 @@ class Sign {
   Sign& operator=(const Sign&) = delete;
   ~Sign();
 
-  // The next new one. Nothing once the sign is gone, or stop was called, or after timeout_s. One
-  // that it cannot read is refused.
-  std::optional<Ticket> await_ticket(double timeout_s);
-  // Returns when member 0 has withdrawn the ticket, or must be dead.
+  struct News {
+    std::optional<Ticket> ticket;       // a new one
+    std::vector<std::uint64_t> closed;  // accepted, and now withdrawn or too old
+  };
+  // Nothing once the sign is gone, or stop was called, or after timeout_s with no ticket open. A
+  // ticket that it cannot read is refused.
+  std::optional<News> await_news(double timeout_s);
   void accept(const Ticket& ticket, const Card& card);
   void refuse(const Ticket& ticket, const std::string& reason);
 
@@ -57,11 +61,13 @@ class Sign {
   void stop() { is_stopped_ = true; }
 
  private:
+  std::vector<std::uint64_t> close_tickets(const std::set<std::string>& present);
   std::filesystem::path card_path(const std::string& run) const;
 
   std::filesystem::path folder_;
   std::string name_;
   std::set<std::string> seen_;
+  std::map<std::uint64_t, double> deadlines_s_;  // of the accepted tickets
   std::atomic<bool> is_stopped_ = false;
 };
 

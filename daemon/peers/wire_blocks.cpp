@@ -69,12 +69,12 @@ Offset<wire::Notes> pack(Builder& b, const std::string& path, const core::Notes&
 }
 
 Offset<wire::Mesh> pack(Builder& b, const std::string& name, const core::Mesh& mesh) {
-  return wire::CreateMesh(
-      b, b.CreateString(name), static_cast<std::uint8_t>(mesh.kind), b.CreateVector(mesh.origin),
-      b.CreateVector(mesh.spacing), b.CreateVectorOfStrings(mesh.coordinates),
-      b.CreateString(mesh.connectivity), b.CreateString(mesh.cell_types),
-      b.CreateString(mesh.cell_sizes), static_cast<std::uint8_t>(mesh.cell), mesh.local_nodes,
-      static_cast<std::uint8_t>(mesh.base));
+  return wire::CreateMesh(b, b.CreateString(name), static_cast<std::uint8_t>(mesh.kind),
+                          b.CreateVector(mesh.origin), b.CreateVector(mesh.spacing),
+                          b.CreateVectorOfStrings(mesh.coordinates),
+                          b.CreateString(mesh.connectivity), b.CreateString(mesh.cell_types),
+                          b.CreateString(mesh.cell_sizes), static_cast<std::uint8_t>(mesh.cell),
+                          mesh.local_nodes, static_cast<std::uint8_t>(mesh.base));
 }
 
 // Most ranks say the same, and only the highest that says it counts.
@@ -98,13 +98,13 @@ auto pack_descriptions(Builder& b, const core::Step& step) {
 std::shared_ptr<const core::Description> unpack(const wire::Description& given) {
   auto description = std::make_shared<core::Description>();
   for (const wire::Notes* object : *given.objects()) {
-    core::Notes& notes = description->objects[object->path()->str()] = {
-        {},
-        strings_of(object->dimensions()),
-        strings_of(object->components()),
-        object->mesh()->str(),
-        static_cast<Centering>(object->centering()),
-        object->is_variable()};
+    core::Notes& notes =
+        description->objects[object->path()->str()] = {{},
+                                                       strings_of(object->dimensions()),
+                                                       strings_of(object->components()),
+                                                       object->mesh()->str(),
+                                                       static_cast<Centering>(object->centering()),
+                                                       object->is_variable()};
     for (const wire::Attribute* attribute : *object->attributes()) {
       check_sense(is_type(attribute->type()));
       notes.attributes[attribute->name()->str()] = {static_cast<Type>(attribute->type()),
@@ -112,17 +112,17 @@ std::shared_ptr<const core::Description> unpack(const wire::Description& given) 
     }
   }
   for (const wire::Mesh* mesh : *given.meshes()) {
-    const core::Mesh& added = description->meshes[mesh->name()->str()] = {
-        static_cast<MeshKind>(mesh->kind()),
-        values_of(mesh->origin()),
-        values_of(mesh->spacing()),
-        strings_of(mesh->coordinates()),
-        mesh->connectivity()->str(),
-        mesh->cell_types()->str(),
-        mesh->cell_sizes()->str(),
-        static_cast<Cell>(mesh->cell()),
-        mesh->local_nodes(),
-        mesh->base()};
+    const core::Mesh& added =
+        description->meshes[mesh->name()->str()] = {static_cast<MeshKind>(mesh->kind()),
+                                                    values_of(mesh->origin()),
+                                                    values_of(mesh->spacing()),
+                                                    strings_of(mesh->coordinates()),
+                                                    mesh->connectivity()->str(),
+                                                    mesh->cell_types()->str(),
+                                                    mesh->cell_sizes()->str(),
+                                                    static_cast<Cell>(mesh->cell()),
+                                                    mesh->local_nodes(),
+                                                    mesh->base()};
     check_sense(added.fault() == nullptr);
   }
   return description;
@@ -170,10 +170,10 @@ core::Step unpack_blocks(const wire::Step& given, const VariableList& variables)
     block.size_bytes = packed->size_bytes();
     block.lane = packed->lane();
     const std::size_t ndims = block.box.count.size();
-    check_sense(block.box.start.size() == ndims &&
-                block.memory_start.size() == block.memory_shape.size() &&
-                (block.memory_shape.empty() || block.memory_shape.size() == ndims) &&
-                std::cmp_equal(array_bytes(block.variable->type, block.box.count), block.size_bytes));
+    check_sense(
+        block.box.start.size() == ndims && block.memory_start.size() == block.memory_shape.size() &&
+        (block.memory_shape.empty() || block.memory_shape.size() == ndims) &&
+        std::cmp_equal(array_bytes(block.variable->type, block.box.count), block.size_bytes));
   }
   for (const wire::Description* description : *given.descriptions()) {
     step.descriptions[description->rank()] = unpack(*description);
@@ -183,9 +183,10 @@ core::Step unpack_blocks(const wire::Step& given, const VariableList& variables)
 
 core::Portion unpack(const wire::Portion& given, const core::Step& step) {
   Lists lists(given.lists());
-  core::Portion portion{given.number(),
-                        {given.path()->str(), nullptr, lists.take(), {}, given.is_indexed()},
-                        {{lists.take(), given.is_chunked()}, given.is_compressed(), given.is_exact()}};
+  core::Portion portion{
+      given.number(),
+      {given.path()->str(), nullptr, lists.take(), {}, given.is_indexed()},
+      {{lists.take(), given.is_chunked()}, given.is_compressed(), given.is_exact()}};
   const Dims& shape = portion.dataset.shape;
   const Dims& tile_shape = portion.form.tiling.tile;
   check_sense(!shape.empty() && tile_shape.size() == shape.size());

@@ -122,6 +122,7 @@ void Server::prepare_meeting(Meeting& meeting) {
 void Server::answer_open(core::Asker asker, Meeting meeting, bool has_peers) {
   const core::RunId id = meeting.ticket.run;
   const std::string ticket = has_peers ? peers::to_bytes(meeting.ticket) : "";
+  const double patience_s = meeting.ticket.timeout_s;
   if (has_peers) {
     meetings_.emplace(id, std::move(meeting));
   } else {
@@ -136,7 +137,8 @@ void Server::answer_open(core::Asker asker, Meeting meeting, bool has_peers) {
     return;
   }
   clients_.at(asker.client).run = id;
-  send(asker, [&](Builder& b) { return wire::CreateOpened(b, id, b.CreateString(ticket)); });
+  send(asker,
+       [&](Builder& b) { return wire::CreateOpened(b, id, b.CreateString(ticket), patience_s); });
 }
 
 void Server::attend_meeting(core::Asker asker, Client& client, const wire::Attend& attend) {

@@ -24,9 +24,8 @@ void Server::gather_stagers(Meeting& meeting) {
   const config::Daemon& settings = meeting.outputs->config().daemon;
   const bool starts_them = settings.rendezvous.empty();
   const std::string tag = fmt::format("{:016x}", meeting.ticket.run).substr(0, 6);
-  const output::Path folder = starts_them
-                                  ? options_.runtime_directory / ("stagers-" + tag)
-                                  : settings.rendezvous;
+  const output::Path folder =
+      starts_them ? options_.runtime_directory / ("stagers-" + tag) : settings.rendezvous;
   meeting.invitation = std::make_shared<peers::Invitation>(folder, starts_them);
   if (starts_them) {
     meeting.warnings.push_back(
@@ -51,24 +50,37 @@ std::uint32_t Server::stager_cores() const {
 // A worker has the sign for as long as the daemon takes runs, so until then it does not leave.
 void Server::await_ticket() {
   workers_.submit([this]() -> Completion {
-    std::optional<peers::Ticket> ticket;
+    std::optional<peers::Sign::News> news;
     try {
-      ticket = sign_->await_ticket(options_.on_demand ? first_ticket_s : INFINITY);
-      if (!ticket) return [this] { drain(); };
-      return [this, ticket, transport = network_.transport(ticket->network)] {
-        network_.attend(*ticket, transport);
-        meetings_.emplace(ticket->run, Meeting{*ticket});
-        accept_ticket(*ticket, {options_.node, transport->address(), stager_cores()});
-      };
+      news = sign_->await_news(options_.on_demand ? first_ticket_s : INFINITY);
+      if (news && news->ticket) {
+        return
+            [this, ticket = *news->ticket, transport = network_.transport(news->ticket->network)] {
+              network_.attend(ticket, transport);
+              meetings_.emplace(ticket.run, Meeting{ticket});
+              accept_ticket(ticket, {options_.node, transport->address(), stager_cores()});
+            };
+      }
     } catch (const std::exception& error) {
       spdlog::error("{}", error.what());
       try {
-        if (ticket) sign_->refuse(*ticket, error.what());
+        if (news && news->ticket) sign_->refuse(*news->ticket, error.what());
       } catch (const Error& second) {
         spdlog::error("{}", second.what());
       }
-      return [this, goes_on = ticket && !options_.on_demand] { goes_on ? await_ticket() : drain(); };
     }
+    return [this, news] {
+      // Those runs have failed to open, or have enough stagers without this one.
+      std::vector<core::RunId> vain;
+      for (const auto& [id, meeting] : meetings_) {
+        if (meeting.contacts == nullptr &&
+            (!news || std::count(news->closed.begin(), news->closed.end(), id) > 0)) {
+          vain.push_back(id);
+        }
+      }
+      for (const core::RunId id : vain) end_meeting(id);
+      news && !options_.on_demand ? await_ticket() : drain();
+    };
   });
 }
 
@@ -79,11 +91,7 @@ void Server::accept_ticket(const peers::Ticket& ticket, const peers::Card& card)
     } catch (const Error& error) {
       spdlog::error("{}", error.what());
     }
-    return [this, id = ticket.run] {
-      // The run has failed to open, or has enough stagers without this one.
-      if (meetings_.contains(id) && meetings_.at(id).contacts == nullptr) end_meeting(id);
-      options_.on_demand ? drain() : await_ticket();
-    };
+    return [this] { await_ticket(); };
   });
 }
 

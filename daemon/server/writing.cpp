@@ -102,7 +102,14 @@ void Server::discard(const std::shared_ptr<output::RunOutputs>& outputs, const c
 
 void Server::act(action::Publish& order) {
   workers_.submit([this, order, outputs = runs_.at(order.run).outputs]() mutable -> Completion {
-    const std::vector<std::string> warnings = outputs->publish(order);
+    std::vector<std::string> warnings;
+    try {
+      warnings = outputs->publish(order);
+    } catch (const output::Deposed& error) {
+      return [this, order, reason = std::string(error.what())] {
+        feed(event::Unreachable{order.run, order.seat.leader, reason});
+      };
+    }
     return [this, order, warnings] {
       warn_once(order.run, warnings);
       feed(event::Published{order.run, order.output, order.seat, order.outcomes});

@@ -25,7 +25,7 @@ from support.daemons import (
 )
 from support.data import assert_same, noise, states, stored
 from support.nodes import Field
-from support.ranks import CONFIG, DAEMON, JOINED, STORAGE, Job, fails
+from support.ranks import CONFIG, DAEMON, JOINED, PARTIAL, STORAGE, TIMEOUT, Job, fails
 from support.sandbox import wait_until
 
 MIB = 2**20
@@ -362,3 +362,14 @@ def test_with_roles_one_core_compresses_and_the_other_writes(sandbox):
         job[0].flush(-1.0)
         assert {frozenset(os.sched_getaffinity(t)) for t in threads(pid)} == {frozenset([writing])}
     assert_same(stored(sandbox, 0, "u"), field.values(0))
+
+
+def test_a_synchronous_step_gives_up_on_a_rank_that_passed_it_over_and_loses_nothing(sandbox):
+    with Job(sandbox, 2, config='[daemon]\ncores = 0\nclose_timeout = "1s"') as job:
+        field = Field(job, [0, 5, 10])
+        job[0].begin_step(0, 0.0)
+        field.write(job[0], field.values(0))
+        assert job[0].end_step() == TIMEOUT
+        assert "rank 1 has not ended step 0" in job[0].error
+        job.all_fail(lambda rank: rank.close(), PARTIAL)
+    assert_same(stored(sandbox, 0, "u", partial=True), field.values(0, without=[1]))

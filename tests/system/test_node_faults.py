@@ -1,5 +1,6 @@
 """Daemons that are late, absent, stopped or killed, on a run with several nodes."""
 
+import fcntl
 import hashlib
 import os
 import shutil
@@ -7,7 +8,7 @@ import signal
 import subprocess
 
 import pytest
-from support.daemons import stalled, started_daemon, stopped, wait_for_log
+from support.daemons import stalled, started_daemon, stat, stopped, threads, wait_for_log
 from support.data import assert_same, states, stored
 from support.nodes import Field, cluster, pids, runs
 from support.ranks import DAEMON, PARTIAL, STORAGE, Failure, fails
@@ -250,3 +251,87 @@ def test_ranks_that_are_killed_on_all_nodes_lose_nothing_that_they_ended(sandbox
     tidy(sandbox)
     assert_same(stored(sandbox, 0, "u"), field.values(0))
     assert_same(stored(sandbox, 1, "u", partial=True), field.values(1, without=[1, 2]))
+
+
+@pytest.mark.parametrize("nodes", ["abc", "ab"])
+def test_a_leader_that_wakes_in_the_middle_of_publishing_leaves_its_successors_files(
+    sandbox, nodes
+):
+    """A lease on the manifest holds it up as it is about to set an earlier run's steps aside."""
+    directory = sandbox.dir / "sim-output"
+    with cluster(sandbox, nodes, QUICK) as job:
+        field = Field(job, range(0, 10 * len(nodes) + 1, 10))
+        pid = pids(sandbox)["a"]
+        with (directory / "sim.manifest.jsonl").open() as manifest:
+            fcntl.fcntl(manifest, fcntl.F_SETSIG, signal.SIGURG)
+            (directory / "sim-00000000.h5").touch()
+            fcntl.fcntl(manifest, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            field.step(0)
+            wait_until(
+                lambda: fcntl.fcntl(manifest, fcntl.F_GETLEASE) == fcntl.F_UNLCK, "the publish"
+            )
+            os.kill(pid, signal.SIGSTOP)
+            wait_until(lambda: {stat(t)[0] for t in threads(pid)} == {"T"}, "the daemon to stop")
+        try:
+            with fails(PARTIAL, "node a"):
+                job[1].flush(-1.0)
+            before = digests(directory)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        with fails(PARTIAL, "rescued-"):
+            job[0].flush(-1.0)
+        job.each(end)
+    tidy(sandbox)
+    assert digests(directory) == {"sim-00000000.h5.partial": before["sim-00000000.h5.partial"]}
+    assert states(sandbox) == {0: "partial"}
+    assert_same(stored(sandbox, 0, "u", partial=True), field.values(0, without=[0]))
+    (rescued,) = directory.glob("rescued-*")
+    own = stored(sandbox, 0, "u", directory=rescued, partial=True)
+    assert_same(own[:10], field.values(0)[:10])
+
+
+def test_a_leader_that_is_left_with_a_minority_keeps_out_of_the_directory(sandbox):
+    with cluster(sandbox, "abc", QUICK) as job:
+        field = Field(job, [0, 10, 20, 30])
+        for node, pid in pids(sandbox).items():
+            if node != "a":
+                os.kill(pid, signal.SIGKILL)
+        field.step(0, [0])
+        with fails(PARTIAL, "node b", "node c", "rescued-"):
+            job[0].flush(-1.0)
+        job.each(end)
+    (rescued,) = (sandbox.dir / "sim-output").glob("rescued-*")
+    own = stored(sandbox, 0, "u", directory=rescued, partial=True)
+    assert_same(own, field.values(0, without=[1, 2]))
+    assert not digests(sandbox.dir / "sim-output")
+
+
+def test_the_ticket_of_a_run_that_died_while_opening_holds_up_no_other(sandbox):
+    place = sandbox.dir / "meet"
+    place.mkdir(0o700)
+    (place / "s.stager").touch()
+    config = f'[daemon]\nnodes = 1\ninterface = "lo"\nrendezvous = "{place}"'
+    with cluster(sandbox, "a", config, open=False) as job:
+        opening = job.later(job.all_fail, lambda rank: rank.open("sim", job.config), DAEMON)
+        wait_until(lambda: list(place.glob("*.ticket")), "the ticket")
+        os.kill(pids(sandbox)["a"], signal.SIGKILL)
+        opening.result()
+    flags = ("--stager", f"--rendezvous={place}")
+    with started_daemon(sandbox, *flags, env={"OFFRAMP_NODE": "s"}):
+        wait_until(lambda: list(place.glob("*.card")), "the stager to answer the dead ticket")
+        with cluster(sandbox, "a", config + "\npeer_timeout = 10") as job:
+            field = Field(job, [0, 10])
+            field.step(0)
+    assert_same(stored(sandbox, 0, "u"), field.values(0))
+
+
+def test_a_stopped_daemon_fails_the_open_within_the_peers_timeout(sandbox):
+    with (
+        started_daemon(sandbox, env={"OFFRAMP_NODE": "b"}) as daemon,
+        stopped(daemon.pid),
+        cluster(sandbox, "ab", "[daemon]\npeer_timeout = 0.2", open=False) as job,
+    ):
+        opening = job.later(
+            job.all_fail, lambda rank: rank.open("sim", job.config), DAEMON, "node b", "stopped"
+        )
+        opening.result(timeout=40)  # the library's own patience is a minute

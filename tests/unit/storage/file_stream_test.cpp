@@ -69,7 +69,7 @@ struct Streaming : testing::Test {
     disk.content.clear();
     disk.completed = 0;
     FileStream stream = open();
-stream.begin_extent(head_bytes, 0);
+    stream.begin_extent(head_bytes, 0);
     std::vector<std::pair<std::uint64_t, Bytes>> pieces{{0, part(77, head_bytes)}};
     std::size_t end = 0;
     for (int i = 0; i < count; ++i) {
@@ -106,7 +106,7 @@ TEST_F(Streaming, AnyMixOfPiecesArrivesInWholePagesWithItsChecksum) {
 
 TEST_F(Streaming, ABlockOnAPageGoesFromWhereItLiesEvenInPieces) {
   FileStream stream = open();
-stream.begin_extent(head_bytes, 0);
+  stream.begin_extent(head_bytes, 0);
   stream.copy(part(0, 10));
   for (std::size_t i = 0; i < 10; ++i) stream.borrow(part(i * 1'000'000, 1'000'000), i == 0);
   stream.finish(part(0, head_bytes));

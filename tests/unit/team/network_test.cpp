@@ -61,7 +61,9 @@ TEST(Papers, ThoseOfAnotherVersionAreRefusedByName) {
   Builder b;
   b.Finish(wire::CreateCard(b, 2, b.CreateString("n7"), b.CreateVector(Message{})));
   EXPECT_THAT(
-      [&] { read_card({reinterpret_cast<const char*>(b.GetBufferPointer()), b.GetSize()}); },
+      [&] {
+        read_card({reinterpret_cast<const char*>(b.GetBufferPointer()), b.GetSize()});
+      },
       testing::ThrowsMessage<Error>(HasSubstr("node n7 speaks peer protocol 2")));
   EXPECT_THROW(read_ticket("no ticket"), Error);
 

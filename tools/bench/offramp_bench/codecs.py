@@ -3,6 +3,7 @@
 import json
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from . import BenchError
 from .machine import Machine
@@ -30,7 +31,7 @@ def run(machine: Machine, directory: Path, cpu: int, program: str, *arguments: o
     return result.stdout
 
 
-def measure_files(machine: Machine, example: list[object], quick: bool) -> list[dict]:
+def measure_files(machine: Machine, example: list[Any], quick: bool) -> list[dict[str, Any]]:
     with machine.empty_directory() as directory:
         (directory / "droplets.in").write_text(
             DROPLET.read_text() + ("" if quick else MORE_DROPLETS)
@@ -41,9 +42,10 @@ def measure_files(machine: Machine, example: list[object], quick: bool) -> list[
         lossy = [
             word for bits in range(1, 41, 20 if quick else 1) for word in ("--keep-bits", bits)
         ]
-        return json.loads(
+        rows: list[dict[str, Any]] = json.loads(
             run(machine, directory, machine.spare_cpu, "bench_codecs", "--json", *lossy, *files)
         )
+        return rows
 
 
 def measure(machine: Machine, quick: bool) -> Findings:
