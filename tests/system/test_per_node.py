@@ -2,10 +2,8 @@
 
 import json
 import os
-import pty
 import shutil
 import signal
-import subprocess
 import sys
 import zlib
 from pathlib import Path
@@ -372,17 +370,7 @@ def test_a_merge_goes_on_where_it_stopped_and_overwrites_nothing(sandbox):
     run_alone(sandbox, [0], config=None)
     field = run_alone(sandbox, [1, 2], PER_NODE + "keep_bits = 10", resume=0)
     merged = sandbox.dir / "sim-output-merged"
-    leader, follower = pty.openpty()
-    subprocess.run(
-        [sandbox.bin / "offramp", "merge", "sim-output/"],
-        cwd=sandbox.dir,
-        env=sandbox.env,
-        stderr=follower,
-        check=True,
-    )
-    assert b"MiB: sim-00000002.h5" in os.read(leader, 4096)
-    os.close(leader)
-    os.close(follower)
+    assert "2 merged, 1 copied" in sandbox.offramp("merge", "sim-output/").stdout
     whole = tree(merged)
     assert whole["sim-00000000.h5"] == tree(sandbox.dir / "sim-output")["sim-00000000.h5"]
     assert content(merged / "sim-00000002.h5") == content(

@@ -13,6 +13,7 @@
 #include "daemon/output/series.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/directory.hpp"
+#include "tools/cli/terminal.hpp"
 
 namespace offramp::cli {
 namespace {
@@ -21,30 +22,25 @@ using output::FileStream;
 using output::Manifest;
 using output::Path;
 
-// One line on a terminal, which is wiped at the end.
-class Progress {
+// How far the merge is, by the source's bytes.
+class Gauge {
  public:
-  explicit Progress(const Directory& source) {
+  explicit Gauge(const Directory& source) {
     for (const auto& [name, manifest] : source.outputs) {
       for (const auto& [step, entry] : manifest.entries) total_bytes_ += total_bytes(entry);
     }
   }
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress() {
-    if (is_shown_) std::fputs("\r\033[K", stderr);
-  }
 
   void begin(const Manifest::Entry& entry) {
-    if (is_shown_ && !entry.file.empty()) {
-      fmt::print(stderr, "\r\033[K{} of {}: {}", config::format_size(done_bytes_),
-                 config::format_size(total_bytes_), printable(entry.file));
-    }
+    if (total_bytes(entry) == 0) return;
+    progress_.show(static_cast<double>(done_bytes_) / static_cast<double>(total_bytes_),
+                   fmt::format("{} of {}: {}", config::format_size(done_bytes_),
+                               config::format_size(total_bytes_), printable(entry.file)));
     done_bytes_ += total_bytes(entry);
   }
 
  private:
-  bool is_shown_ = isatty(STDERR_FILENO) != 0;
+  Progress progress_;
   std::uint64_t total_bytes_ = 0;
   std::uint64_t done_bytes_ = 0;
 };
@@ -61,14 +57,14 @@ class Merger {
   }
 
   // A step that cannot be merged is one of the source's problems, and the others go on.
-  void merge_output(Directory& source, const std::string& name, Progress& progress) {
+  void merge_output(Directory& source, const std::string& name, Gauge& gauge) {
     const Path manifest = output::manifest_path(to_, name);
     const bool is_torn = output::read_manifest(*files_, to_, name).is_cut_short;
     files_->append(manifest, is_torn ? output::torn_record("merge") : "");
     files_->sync_directory(to_);
     const Manifest present = output::read_manifest(*files_, to_, name);
     for (const auto& [step, entry] : source.outputs.at(name).entries) {
-      progress.begin(entry);
+      gauge.begin(entry);
       std::string record;
       source.examine(name, entry, [&, &wanted = entry](output::FileSystem&) {
         if (!has(present, wanted)) record = copy_step(name, wanted);
@@ -187,8 +183,8 @@ int merge(const Path& directory, Path destination, bool as_json) {
   if (destination.empty()) destination = canonical(directory).concat("-merged");
   Merger merger(directory, destination);
   {
-    Progress progress(source);
-    for (const auto& [name, manifest] : source.outputs) merger.merge_output(source, name, progress);
+    Gauge gauge(source);
+    for (const auto& [name, manifest] : source.outputs) merger.merge_output(source, name, gauge);
   }
   source.find_strays();
   if (as_json) {
