@@ -166,9 +166,17 @@ void Series::give_name(const core::Outcome& outcome, std::optional<std::int64_t>
   files_.rename(temporary, output_.directory / name);
 }
 
+// A move that failed halfway ends in its own folder, or an index could be parted from its parts.
+void Series::finish_move() {
+  if (moving_) carry_out(*moving_);
+  moving_.reset();
+}
+
 void Series::make_way_for(const std::string& name) {
+  if (moving_ && std::ranges::count(moving_->files, name) > 0) finish_move();
   if (!names_in(files_, output_.directory).contains(name)) return;
   check_seat_();
+  finish_move();
   std::vector<std::string> names{name};
   for (const auto& [step, entry] : read_manifest(files_, output_.directory, output_.name).entries) {
     const std::string& folder = entry.outcome.parts.folder;
@@ -179,6 +187,7 @@ void Series::make_way_for(const std::string& name) {
 
 // Goes by the directory, not by the manifest, so that no file is ever in the way or overwritten.
 void Series::supersede(std::int64_t from) {
+  finish_move();
   std::vector<std::string> names;
   for (const std::string& name : names_in(files_, output_.directory)) {
     if ((step_of_file(output_.name, name) >= from || step_of_parts(output_.name, name) >= from) &&
@@ -209,7 +218,8 @@ void Series::set_aside(std::vector<std::string> names, std::optional<std::int64_
   }
   append(departure_record(run_, departure));
   if (from) xdmf_.keep_only(0, *from - 1);
-  carry_out(departure);
+  moving_ = std::move(departure);
+  finish_move();
 }
 
 // May be done twice. A name that is in the folder already is then a newer file's, and stays.

@@ -55,6 +55,7 @@ class Series {
   void publish_new(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
   void remove_temporaries(const std::string& spared);
   void give_name(const core::Outcome& outcome, std::optional<std::int64_t> resumed_from);
+  void finish_move();
   void make_way_for(const std::string& name);
   void supersede(std::int64_t from);
   void set_aside(std::vector<std::string> names, std::optional<std::int64_t> from);
@@ -73,7 +74,8 @@ class Series {
   std::set<std::string> early_files_;  // our own partial ones, from before that
   std::deque<Kept> kept_;              // the durable steps, if there is a keep_last
   std::map<std::int64_t, core::Outcome> inherited_;
-  std::set<Path> stranded_;  // whole files and parts that could not be given their names
+  std::set<Path> stranded_;          // whole files and parts that could not be given their names
+  std::optional<Departure> moving_;  // recorded, but not yet carried out
   bool may_be_torn_ = false;
   std::string unrecorded_;
   std::vector<std::string> warnings_;
