@@ -2,6 +2,7 @@ find_package(spdlog REQUIRED)
 
 add_subdirectory(core)
 add_subdirectory(config)
+add_subdirectory(metrics)
 add_subdirectory(os)
 add_subdirectory(output)
 add_subdirectory(peers)

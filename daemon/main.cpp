@@ -28,9 +28,17 @@ std::unique_ptr<peers::Transport> make_transport(
 
 // The settings that hold for the daemon's whole life. The others are each run's own.
 std::map<std::string, std::string> lasting_environment() {
-  const std::set<std::string> lasting{"OFFRAMP_CORES",          "OFFRAMP_ARENA",
-                                      "OFFRAMP_CPUS",           "OFFRAMP_LOG_LEVEL",
-                                      "OFFRAMP_ANALYSIS_CORES", "OFFRAMP_RENDEZVOUS"};
+  const std::set<std::string> lasting{"OFFRAMP_CORES",
+                                      "OFFRAMP_ARENA",
+                                      "OFFRAMP_CPUS",
+                                      "OFFRAMP_LOG_LEVEL",
+                                      "OFFRAMP_ANALYSIS_CORES",
+                                      "OFFRAMP_RENDEZVOUS",
+                                      "OFFRAMP_METRICS",
+                                      "OFFRAMP_METRICS_ADDRESS",
+                                      "OFFRAMP_METRICS_PORT",
+                                      "OFFRAMP_METRICS_DISCOVERY",
+                                      "OFFRAMP_METRICS_TEXTFILE"};
   auto variables = os::environment();
   std::erase_if(variables, [&](const auto& variable) {
     return !lasting.contains(variable.first) || variable.second.empty();
@@ -48,6 +56,7 @@ int serve(server::Options options, bool quiet) {
                 "--stager needs --rendezvous: the folder in which runs look for it");
   }
   if (options.is_stager) options.rendezvous = std::filesystem::absolute(settings.rendezvous);
+  options.own_settings = settings;
   os::prepare_process();
   if (options.on_demand) os::detach();
 

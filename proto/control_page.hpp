@@ -41,12 +41,23 @@ struct Mailbox {
   alignas(64) std::array<std::uint8_t, std::size_t{32} << 10> bytes;
 };
 
+// What one step cost a rank. It is known only after the step's last message has gone.
+struct Timing {
+  std::atomic<std::int64_t> step;
+  std::atomic<double> ended_s;  // by CLOCK_MONOTONIC
+  std::atomic<double> wait_s;
+  std::atomic<std::uint64_t> size_bytes;
+};
+
 struct ControlPage {
   // The open step plus one, or 0. From it the daemon learns in which step a rank died.
   std::atomic<std::uint64_t> open_step;
   std::atomic<double> open_time;
+  // Timing n is in timings[n % size]. The ring outlasts the messages that a socket can queue.
+  std::atomic<std::uint64_t> timing_count;
   std::array<Slot, max_segments> slots;
   Mailbox mailbox;
+  std::array<Timing, 1024> timings;
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free &&

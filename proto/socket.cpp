@@ -22,6 +22,12 @@ const char* setting(const char* name) {
   return value != nullptr && *value != '\0' ? value : nullptr;
 }
 
+struct alignas(cmsghdr) RoomForOneFd {
+  std::array<char, CMSG_SPACE(sizeof(int))> bytes;
+};
+
+}  // namespace
+
 const char* job_name() {
   for (const char* name :
        {"OFFRAMP_JOB", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"}) {
@@ -29,12 +35,6 @@ const char* job_name() {
   }
   return "";
 }
-
-struct alignas(cmsghdr) RoomForOneFd {
-  std::array<char, CMSG_SPACE(sizeof(int))> bytes;
-};
-
-}  // namespace
 
 Address local_address() {
   Address address{};

@@ -25,6 +25,9 @@ struct Address {
 // This process's, from its environment.
 Address local_address();
 
+// The batch job's id, or an empty text.
+const char* job_name();
+
 // The same for all processes that share a loopback, whatever their OFFRAMP_NODE.
 std::uint64_t host_identity();
 

@@ -27,7 +27,9 @@ int announce(Run& run, Lane& lane, bool ends_step) {
   const auto blocks = builder.CreateVectorOfStructs(lane.blocks.data(), lane.block_count);
   const auto extents = builder.CreateVector(lane.extents.data(), lane.extent_count);
   run.step_blocks += lane.block_count;
-  lane.block_count = lane.extent_count = lane.unannounced_bytes = 0;
+  run.stopwatch.count(lane.block_count, lane.unannounced_bytes, lane.untimed_bytes);
+  lane.block_count = lane.extent_count = lane.unannounced_bytes = lane.untimed_bytes = 0;
+  const Stopwatch::Lap lap(run.stopwatch, !ends_step);
   const auto message = wire::CreateBlocks(builder, run.in_step ? run.step : -1, run.time, blocks,
                                           extents, ends_step, lane.number);
   return ends_step ? run.channel.post(message) : run.channel.tell(message);
@@ -87,6 +89,10 @@ Place bump(Cursor& cursor, std::uint64_t size_bytes) {
 
 int fill(const Variable& variable, Lane& lane, Place place, const Runs& from,
          std::uint64_t size_bytes) {
+  const bool is_timed =
+      size_bytes >= Stopwatch::min_timed_bytes || place.segment->memory == nullptr;
+  const Stopwatch::Lap lap(variable.run->stopwatch, is_timed);
+  if (!is_timed) lane.untimed_bytes += size_bytes;
   if (place.segment->memory != nullptr) {
     copy_runs(variable.run->stream_runs, place.segment->memory.get() + place.offset, from,
               size_bytes);
@@ -267,6 +273,7 @@ int take_room(Run& run, Lane& lane, wire::Purpose purpose, OutputSet outputs,
     Grant grant{is_kept ? nullptr : run.space.claim(request)};
     if (grant.segment == nullptr) {
       if (lane.block_count > 0) OFFRAMP_TRY(announce(run, lane, false));
+      const Stopwatch::Lap lap(run.stopwatch);
       OFFRAMP_TRY(run.space.ask(run.channel, request, grant));
     }
     run.skipped.fetch_or(grant.skipped, std::memory_order_relaxed);

@@ -10,6 +10,7 @@
 
 #include "client/src/copy.hpp"
 #include "client/src/space.hpp"
+#include "client/src/stopwatch.hpp"
 
 namespace offramp::client {
 
@@ -45,6 +46,7 @@ struct Lane {
   std::uint32_t number = 0;        // likewise
   std::array<Cursor, 2> cursors;   // by size_class
   std::uint64_t unannounced_bytes = 0;
+  std::uint64_t untimed_bytes = 0;  // of those, the ones in small copies
   std::size_t block_count = 0;
   std::size_t extent_count = 0;
   std::array<wire::Block, max_blocks> blocks;

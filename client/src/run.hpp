@@ -59,6 +59,7 @@ struct offramp_run {
   std::uint64_t epoch = 1;        // counts the steps ended
   std::uint64_t step_bytes = 0;   // of the segments taken in this step
   std::uint64_t step_blocks = 0;  // announced in this step
+  offramp::client::Stopwatch stopwatch;
 
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   offramp::client::Lane lane;       // of the thread that began the step

@@ -64,6 +64,7 @@ int offramp_begin_step(offramp_run* run, int64_t step, double time) {
     if (step % every == 0) run->due |= output_bit(i);
     run->must_report |= run->step < 0 || step / every > run->step / every;
   }
+  if (run->due != 0) run->stopwatch.begin_step();
   run->in_step = true;
   run->step = step;
   run->time = time;
@@ -117,6 +118,7 @@ int offramp_write_text(offramp_var* var, const char* text) {
 int offramp_end_step(offramp_run* run) {
   OFFRAMP_TRY(enter(run, __func__));
   if (!run->in_step) return fail(OFFRAMP_ERR_STATE, "offramp_end_step: no step is open");
+  const double called_s = run->due != 0 ? now_s() : 0;
   Channel& channel = run->channel;
   locked::leave_lanes(*run);
   const int sent = run->must_report ? locked::announce_all(*run, true) : OFFRAMP_OK;
@@ -130,6 +132,7 @@ int offramp_end_step(offramp_run* run) {
                          : channel.check_news();
   OFFRAMP_TRY(waited);
   if (channel.take_hold()) OFFRAMP_TRY(channel.ask(wire::CreateAwaitRoom(channel.compose())));
+  if (run->due != 0) run->stopwatch.end_step(run->step, called_s, run->space.control());
   OFFRAMP_TRY(channel.take_fault());
   return run->skipped.load(std::memory_order_relaxed) != 0 ? OFFRAMP_SKIPPED : waited;
 }

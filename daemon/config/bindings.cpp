@@ -1,5 +1,6 @@
 #include "daemon/config/bindings.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -292,6 +293,18 @@ Binding duration(double Daemon::*member, double least_s) {
 
 Binding network_name(std::string Daemon::*member) {
   return bind_member("text", member, read_network_name, show_text);
+}
+
+Binding ip_address(std::string Daemon::*member) {
+  const auto read = [](const Field& field) {
+    std::string address = read_network_name(field);
+    if (in6_addr parsed{}; inet_pton(AF_INET, address.c_str(), &parsed) != 1 &&
+                           inet_pton(AF_INET6, address.c_str(), &parsed) != 1) {
+      field.fail_expected("an IP address with no port, such as \"127.0.0.1\" or \"::1\"");
+    }
+    return address;
+  };
+  return bind_member("IP address", member, read, show_text);
 }
 
 Binding cpus() {

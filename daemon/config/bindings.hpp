@@ -46,6 +46,7 @@ Binding stripe();
 // Above 0, and at least least_s.
 Binding duration(double Daemon::*member, double least_s = 0);
 Binding network_name(std::string Daemon::*member);
+Binding ip_address(std::string Daemon::*member);
 Binding cpus();
 Binding patterns();
 Binding keep_bits();

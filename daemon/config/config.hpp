@@ -42,6 +42,13 @@ struct Daemon {
   std::filesystem::path rendezvous;  // absolute; where stagers wait. Empty: start them here
   bool slots = true;
   int daemons_per_slot = 1;
+
+  bool trace = true;
+  bool metrics = true;  // whether they are served over HTTP
+  std::string metrics_address = "127.0.0.1";
+  int metrics_port = 0;
+  std::filesystem::path metrics_discovery;  // absolute; empty: the runtime folder
+  std::filesystem::path metrics_textfile;   // absolute; empty: none is written
 };
 
 // For floating-point and complex variables. At most one of keep_bits and absolute_error is set.

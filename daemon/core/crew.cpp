@@ -75,12 +75,14 @@ void Crew::launch(Job& job) {
   }
   job.is_running = true;
   ++running_;
-  actions_.emplace_back(action::Work{job.id, job.run, job.task, job.leased_bytes});
+  actions_.emplace_back(action::Work{job.id, job.run, job.task, job.leased_bytes,
+                                     std::exchange(job.slot_delay_s, 0)});
 }
 
 void Crew::start(double now_s) {
   bool is_short_of_writers = false;
   for (Job& job : jobs_) {
+    job.slot_delay_s += now_s - std::exchange(job.early_s, std::nullopt).value_or(now_s);
     if (job.is_running || (now_s < job.slot_s && spooling(job.task) == nullptr)) continue;
     if (may_start(job)) {
       launch(job);
@@ -91,9 +93,11 @@ void Crew::start(double now_s) {
   next_slot_s_.reset();
   for (Job& job : jobs_) {
     if (job.held && (now_s >= job.slot_s || is_short_of_writers)) {
+      job.held->slot_delay_s = std::exchange(job.slot_delay_s, 0);
       actions_.emplace_back(*std::exchange(job.held, std::nullopt));
       job.slot_s = 0;
     } else if ((job.held || !job.is_running) && now_s < job.slot_s) {
+      job.early_s = now_s;
       next_slot_s_ = std::min(job.slot_s, next_slot_s_.value_or(job.slot_s));
     }
   }

@@ -24,6 +24,8 @@ class Crew {
     bool is_running = false;
     std::uint64_t leased_bytes = 0;
     std::optional<action::Proceed> held = {};
+    std::optional<double> early_s = {};  // when it was last found to be before its slot
+    double slot_delay_s = 0;             // not yet told of
   };
 
   Crew(std::size_t writers, Arena& arena, Actions& actions)

@@ -264,6 +264,7 @@ struct Work {
   RunId run;
   Task task;
   std::uint64_t spool_bytes;  // of the arena's budget, besides the writer's own workspace
+  double slot_delay_s = 0;    // how long it has waited for its slot
 };
 // As message::Reserved.
 struct Proceed {
@@ -271,6 +272,7 @@ struct Proceed {
   std::uint64_t address;
   std::optional<std::uint32_t> crc32;
   std::string error;
+  double slot_delay_s = 0;
 };
 struct Cancel {
   TaskId task;

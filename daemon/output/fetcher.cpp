@@ -88,6 +88,7 @@ void Fetcher::post(Window& window) {
 // which this daemon is about to hear, or another task's read may have broken the connection.
 void Fetcher::complete(Window& window) {
   using State = peers::Transfer::State;
+  const Timer timer(control_.costs().move_s);
   // Counted in polls, not by the clock, which goes on while a job is suspended.
   for (double waited_s = 0; window.transfer != nullptr; waited_s += poll_s) {
     const State state = window.transfer->wait(poll_s);

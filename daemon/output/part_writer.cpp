@@ -77,6 +77,7 @@ void write_portion(const PartMeans& means, const core::Portion& portion, Lookahe
       make_encoder(means.codecs, means.job, dataset, portion.form);
   const std::size_t element_bytes = size_of(dataset.variable->type);
   TileSource source(dataset, means.segments, means.band);
+  Costs& costs = means.job.control.costs();
   source.stop_after(portion.tiles.back());
   for (const core::Tile& tile : portion.tiles) {
     means.job.control.check();
@@ -89,7 +90,10 @@ void write_portion(const PartMeans& means, const core::Portion& portion, Lookahe
     if (!in_place) source.assemble(tile, shape, assembled);
     EncodedChunk chunk{in_place.value_or(assembled)};
     try {
-      if (encoder != nullptr) chunk = encoder->encode(chunk.bytes);
+      if (encoder != nullptr) {
+        const Timer timer(costs.compress_s);
+        chunk = encoder->encode(chunk.bytes);
+      }
     } catch (const Error& error) {
       throw VariableFault(dataset.path, fmt::format("cannot be stored as asked: {}", error.what()));
     }
@@ -97,6 +101,8 @@ void write_portion(const PartMeans& means, const core::Portion& portion, Lookahe
       chunk.bytes =
           chunk.bytes.first(core::volume(tile.box.count) * size_of(encoder->stored_type()));
     }
+    costs.raw_bytes += core::volume(tile.box.count) * element_bytes;
+    costs.encoded_bytes += chunk.bytes.size();
     const bool may_pad = tiling.chunked || &tile == portion.tiles.data();
     const std::uint64_t address = in_place && chunk.bytes.data() == in_place->data()
                                       ? sink.borrow(chunk.bytes, may_pad)

@@ -75,6 +75,7 @@ WriteResult StepWriter::work(const WriteJob& job) {
   WriteResult result;
   core::event::Worked& worked = result.worked;
   const double began_s = os::now_s();
+  const Timer timer(job.control.costs().total_s);
   try {
     prepare(job);
     std::optional<Fetcher> fetcher;

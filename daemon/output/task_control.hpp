@@ -8,6 +8,7 @@
 
 #include "daemon/core/events.hpp"
 #include "daemon/os/error.hpp"
+#include "daemon/output/costs.hpp"
 
 namespace offramp::output {
 
@@ -20,6 +21,9 @@ class TaskControl {
 
   // ---- The worker's ----
 
+  // The event loop may read them once the task has ended.
+  Costs& costs() { return costs_; }
+
   // Throws Error once the task is cancelled.
   void check() {
     const std::lock_guard lock(mutex_);
@@ -28,6 +32,7 @@ class TaskControl {
 
   // Waits for the leader's answer and the slot. If the leader is lost, the task is cancelled.
   core::action::Proceed reserve(std::uint64_t size_bytes, core::Region spool) {
+    const Timer timer(costs_.parked_s);
     ask_(size_bytes, spool);
     std::unique_lock lock(mutex_);
     has_news_.wait(lock, [this] { return is_cancelled_ || answer_; });
@@ -53,6 +58,7 @@ class TaskControl {
 
  private:
   Ask ask_;
+  Costs costs_;
   std::mutex mutex_;
   std::condition_variable has_news_;
   std::optional<core::action::Proceed> answer_;

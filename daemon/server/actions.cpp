@@ -20,10 +20,14 @@ void Server::feed(core::Event event) {
   events_.push_back(std::move(event));
   if (std::exchange(is_feeding_, true)) return;
   for (; !events_.empty(); events_.pop_front()) {
-    for (core::Action& next : core_->handle(std::move(events_.front()), os::now_s())) {
+    const double now_s = os::now_s();
+    monitor_.see(events_.front(), now_s);
+    for (core::Action& next : core_->handle(std::move(events_.front()), now_s)) {
+      monitor_.see(next, now_s);
       std::visit([this](auto& alternative) { act(alternative); }, next);
     }
   }
+  monitor_.see_rest(core_->arena().held_bytes());
   is_feeding_ = false;
 }
 
@@ -157,6 +161,11 @@ void Server::place(const Run& run) {
 }
 
 void Server::act(action::RunEnded& ended) {
+  workers_.submit([save = trace_saver(ended.run, true)]() -> Completion {
+    save();
+    return [] {};
+  });
+  monitor_.remove_run(ended.run, os::now_s());
   end_meeting(ended.run);
   network_.leave(ended.run);
   exposures_.withdraw(ended.run, std::nullopt);

@@ -314,6 +314,7 @@ void Server::settle(const config::Daemon& wanted, const std::string& run_name) {
     return;
   }
   settings_ = wanted;
+  export_metrics(wanted);
   spdlog::set_level(level_of(wanted.log_level));
   const std::size_t writers = std::max(wanted.cores, 1) + 1;
   workspace_bytes_ =
@@ -350,6 +351,7 @@ void Server::adopt_run(Meeting& meeting) {
   Run& run = runs_[id] = {meeting.outputs, meeting.self, meeting.contacts,
                           std::move(meeting.report), meeting.self == 0};
   if (meeting.self == 0) run.unmatched = patterns_to_match(config);
+  monitor_run(id, meeting);
   warn_once(id, meeting.warnings);
   if (options_.is_stager) place(run);
   feed(core::event::RunOpened{id, meeting.host, std::move(policy)});

@@ -61,6 +61,7 @@ void Server::take_message(core::ClientId id, Client& client, const wire::Message
   } else if (const auto* read = message.body_as_Read()) {
     read_stored(asker, client, *read);
   } else if (message.body_as_AskStatus() != nullptr) {
+    take_readings();
     connection.answer(asker.question, Status::ok, status_json());
   } else if (message.body_as_Drain() != nullptr) {
     client.drain_question = asker.question;
@@ -122,6 +123,8 @@ void Server::join_run(core::Asker asker, Client& client, const wire::Join& join)
   client.has_joined = true;
   Run& run = runs_.at(id);
   run.ranks.push_back(client.pid);
+  monitor_.add_rank(asker.client, id, join.rank(), *segments_.control_page(asker.client),
+                    os::now_s());
   feed(core::event::Joined{asker.client, id, join.rank()});
 
   const config::Config& config = run.outputs->config();

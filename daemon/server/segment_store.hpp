@@ -31,6 +31,7 @@ class SegmentStore {
   void free(core::SegmentId segment);
 
   output::OwnSegments segments_of(const core::Step& step) const;
+  proto::ControlPage* control_page(core::ClientId client) const;
 
  private:
   struct Segment {
@@ -40,7 +41,6 @@ class SegmentStore {
   };
 
   void add(const core::action::Grant& grant, output::SegmentBytes bytes);
-  proto::ControlPage* control_page(core::ClientId client) const;
   // nullptr if the segment or its owner is gone.
   proto::Slot* slot_of(core::SegmentId segment) const;
 

@@ -19,6 +19,7 @@ constexpr std::uint64_t listener_token = UINT64_MAX;
 constexpr std::uint64_t workers_token = UINT64_MAX - 1;
 constexpr std::uint64_t signals_token = UINT64_MAX - 2;
 constexpr std::uint64_t network_token = UINT64_MAX - 3;
+constexpr std::uint64_t metrics_token = UINT64_MAX - 16;
 
 constexpr int messages_in_a_turn = 64;
 constexpr double beat_s = 0.5;
@@ -59,6 +60,8 @@ Server::Server(Options options, Listener listener, const output::Backends& backe
   watch(workers_.fd(), workers_token);
   watch(signals_.get(), signals_token);
   watch(network_.fd(), network_token);
+  watch(exporter_.fd(), metrics_token);
+  if (!options_.on_demand) export_metrics(options_.own_settings);
   if (!options_.is_stager) return;
   sign_.emplace(options_.rendezvous, options_.node);
   await_ticket();
@@ -86,6 +89,11 @@ bool Server::serve() {
         take_signal();
       } else if (token == network_token) {
         receive_letters();
+      } else if (token == metrics_token) {
+        exporter_.serve([this] {
+          take_readings();
+          return instruments_.text();
+        });
       } else {
         attend(token / 2, token % 2 == 1);
       }
@@ -93,6 +101,7 @@ bool Server::serve() {
     const double now_s = os::now_s();
     if (now_s >= next_beat_s_) beat();
     if (core_ && core_->next_tick_s().value_or(INFINITY) <= now_s) feed(core::event::Tick{});
+    if (monitor_.due_s() <= now_s) save_readings();
     watch_for_room();
   }
   leave_word(options_.runtime_directory, !first_loss_.empty(), summary_json());
@@ -103,13 +112,15 @@ bool Server::serve() {
   return first_loss_.empty();
 }
 
-// With no question open and no peer there is no timer, so an idle daemon never wakes.
+// With no question open and no peer there is no timer but for one that saves the last
+// readings. So an idle daemon never wakes.
 int Server::wait_ms() {
   double wake_s = core_ ? core_->next_tick_s().value_or(INFINITY) : INFINITY;
   if (options_.on_demand && !options_.is_stager && !was_greeted_) {
     wake_s = started_s_ + first_client_s;
   }
   if (!listened_.empty()) wake_s = std::min(wake_s, os::now_s() + mail_poll_s);
+  wake_s = std::min(wake_s, monitor_.due_s());
   if (network_.is_lingering()) wake_s = std::min(wake_s, os::now_s() + linger_poll_s);
   if (std::any_of(clients_.begin(), clients_.end(),
                   [](const auto& entry) { return entry.second.connection.has_open_question(); })) {
@@ -190,6 +201,7 @@ void Server::remove(core::ClientId id) {
       run && meetings_.contains(*run) && meetings_.at(*run).host == id) {
     end_meeting(*run);
   }
+  monitor_.remove_rank(id);
   if (core_) feed(segments_.remove_client(id));
 }
 

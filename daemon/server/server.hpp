@@ -4,7 +4,7 @@
 // server.cpp has the loop and the connections, requests.cpp the messages that are not the core's,
 // opening.cpp and staging.cpp all that comes before a run, and status.cpp what it says of itself.
 // What the core asks for is in actions.cpp for ranks, writing.cpp for files and talking.cpp for
-// peers.
+// peers. monitoring.cpp hands out what the monitor has seen of all this.
 #pragma once
 
 #include <deque>
@@ -16,6 +16,9 @@
 #include <vector>
 
 #include "daemon/core/core.hpp"
+#include "daemon/metrics/exporter.hpp"
+#include "daemon/metrics/monitor.hpp"
+#include "daemon/metrics/trace_file.hpp"
 #include "daemon/os/placement.hpp"
 #include "daemon/os/report.hpp"
 #include "daemon/os/workers.hpp"
@@ -38,6 +41,7 @@ struct Options {
   output::Path runtime_directory;
   std::string node;
   std::string log_path;
+  config::Daemon own_settings;  // from flags and environment alone
 };
 
 class Server {
@@ -81,6 +85,8 @@ class Server {
     std::uint64_t plan_count = 0;
     std::uint64_t fired_count = 0;
     std::deque<core::action::Fire> fired = {};  // the latest
+    std::shared_ptr<metrics::TraceFile> trace_file = {};
+    bool is_saving_trace = false;
   };
 
   // A run that is being opened.
@@ -173,6 +179,15 @@ class Server {
   void note_leading(Run& run);
   void account_for(const Run& run, const core::action::RunEnded& ended);
 
+  // monitoring.cpp
+  void export_metrics(const config::Daemon& settings);
+  void update_export(const std::function<void()>& update);
+  void monitor_run(core::RunId id, const Meeting& meeting);
+  void take_readings();
+  void save_readings();
+  // A job for a worker, which does nothing if the run leaves no trace.
+  std::function<void()> trace_saver(core::RunId id, bool has_ended);
+
   // actions.cpp
   void feed(core::Event event);
   void act(core::action::Answer& answer);
@@ -252,6 +267,12 @@ class Server {
   std::uint64_t run_count_ = 0;
   core::Tally tally_{};  // of the runs that have ended, and have no report
   std::string first_loss_;
+
+  metrics::Instruments instruments_{options_.node};
+  metrics::Monitor monitor_{instruments_};
+  metrics::Exporter exporter_{backends_.files, options_.runtime_directory};
+  std::size_t export_job_count_ = 0;
+  std::set<std::string> export_faults_;  // so that each is logged once
 
   // Last, so that its threads end before what they use.
   os::Workers workers_;

@@ -64,7 +64,7 @@ std::string Server::status_json() const {
               {"node", options_.node},
               {"stager", options_.is_stager},
               {"version", OFFRAMP_VERSION},
-              {"metrics_url", nullptr},
+              {"metrics_url", unless(exporter_.url().empty(), exporter_.url())},
               {"log", options_.log_path},
               {"draining", is_draining_},
               {"cpus", placement_ ? Json(placement_->cpus) : Json()},
@@ -82,21 +82,26 @@ std::string Server::status_json() const {
     if (text_of(status["runs"]).size() > max_list_bytes) break;
     const Run& own = runs_.at(run.id);
     const peers::Network::Traffic traffic = network_.traffic(run.id);
+    const metrics::Monitor::Latest& latest = monitor_.latest(run.id);
     Json steps = json_of(run.tally);
     steps["pending"] = run.pending_steps;
-    status["runs"].push_back({{"name", run.name},
-                              {"id", fmt::format("{:016x}", run.id)},
-                              {"directory", own.outputs->config().outputs[0].directory.string()},
-                              {"ranks", run.rank_count},
-                              {"connected_ranks", run.connected_ranks},
-                              {"waiting_ranks", run.waiting_ranks},
-                              {"steps", steps},
-                              {"waits_for", run.waits_for},
-                              {"written_bytes", own.outputs->progress()},
-                              {"plans", own.plan_count},
-                              {"event_count", own.fired_count},
-                              {"events", json_of(own.fired)},
-                              {"peers", nullptr}});
+    status["runs"].push_back(
+        {{"name", run.name},
+         {"id", fmt::format("{:016x}", run.id)},
+         {"directory", own.outputs->config().outputs[0].directory.string()},
+         {"ranks", run.rank_count},
+         {"connected_ranks", run.connected_ranks},
+         {"waiting_ranks", run.waiting_ranks},
+         {"steps", steps},
+         {"waits_for", run.waits_for},
+         {"accepted_bytes", monitor_.accepted_bytes(run.id)},
+         {"slowest_rank",
+          unless(latest.step < 0, Json{{"rank", latest.slowest_rank}, {"wait_s", latest.most_s}})},
+         {"written_bytes", own.outputs->progress()},
+         {"plans", own.plan_count},
+         {"event_count", own.fired_count},
+         {"events", json_of(own.fired)},
+         {"peers", nullptr}});
     if (own.contacts == nullptr) continue;
     status["runs"].back()["peers"] = {{"member", own.self},
                                       {"members", run.member_count},

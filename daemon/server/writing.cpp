@@ -55,7 +55,8 @@ void Server::act(action::Work& order) {
         {outputs->config(), outputs->name(), order.task, outputs->temporary_path(order.task.file),
          order.spool_bytes, outputs->progress_counter(), *control, self, own, contacts, roles});
     result.worked.task = order.id;
-    return [this, writer, outputs, result, id = order.run, file = order.task.file] {
+    return [this, writer, outputs, result, control, id = order.run, file = order.task.file] {
+      monitor_.see_work(id, file.step, control->costs(), os::now_s());
       idle_writers_.push_back(writer);
       controls_.erase(result.worked.task);
       if (const auto found = runs_.find(id); found != runs_.end()) {
@@ -126,7 +127,9 @@ void Server::act(action::RunDeserted& deserted) {
 
 void Server::act(action::CloseOutputs& order) {
   note_leading(runs_.at(order.run));
-  workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs]() -> Completion {
+  workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs,
+                   save_trace = trace_saver(order.run, true)]() -> Completion {
+    save_trace();  // so that it is whole when the ranks' close returns
     const std::string fault = outputs->close();
     return [this, id, fault, warnings = outputs->take_warnings()] {
       warn_once(id, warnings);

@@ -42,7 +42,7 @@ def assert_whole(sandbox, size, *steps):
 
 
 def output_names(sandbox):
-    return {path.name for path in (sandbox.dir / "sim-output").iterdir()} - {"sim.xdmf"}
+    return {path.name for path in (sandbox.dir / "sim-output").iterdir()} - {"sim.xdmf", "traces"}
 
 
 def kill_daemon(sandbox):

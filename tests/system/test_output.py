@@ -63,7 +63,7 @@ def test_every_decomposition_gives_the_global_array(sandbox, job_of):
     for record in sandbox.manifest("sim-output", "sim"):
         content = (sandbox.dir / "sim-output" / record["file"]).read_bytes()
         assert (record["bytes"], record["crc32"]) == (len(content), f"{zlib.crc32(content):08x}")
-    names = {path.name for path in (sandbox.dir / "sim-output").iterdir()} - {"sim.xdmf"}
+    names = {path.name for path in (sandbox.dir / "sim-output").iterdir()} - {"sim.xdmf", "traces"}
     assert names == {"sim-00000000.h5", "sim-00000007.h5", "sim.manifest.jsonl"}
 
 

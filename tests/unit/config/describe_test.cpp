@@ -20,7 +20,8 @@ std::string manual_page() {
 auto fields(const Daemon& d) {
   return std::tie(d.cores, d.nodes, d.arena_bytes, d.cpus, d.io, d.direct_io, d.close_timeout_s,
                   d.scratch, d.log_level, d.analysis_cores, d.provider, d.interface,
-                  d.peer_timeout_s, d.rendezvous, d.slots, d.daemons_per_slot);
+                  d.peer_timeout_s, d.rendezvous, d.slots, d.daemons_per_slot, d.trace, d.metrics,
+                  d.metrics_address, d.metrics_port, d.metrics_discovery, d.metrics_textfile);
 }
 
 auto fields(const Output& o) {
@@ -83,6 +84,12 @@ TEST(Toml, LoadsAgainToTheSameSettings) {
     rendezvous = "$$meet"
     slots = false
     daemons_per_slot = 4
+    trace = false
+    metrics = false
+    metrics_address = "::1"
+    metrics_port = 9470
+    metrics_discovery = "targets"
+    metrics_textfile = "/var/textfiles"
     arena = "1GB"
     cpus = "1,3-4"
     io = "posix"
@@ -143,7 +150,8 @@ TEST(Json, HasTheSameKeysWithPlainNumbersAndPaths) {
       R"({"daemon": {"cores": 1, "nodes": 0, "analysis_cores": 0, )"
       R"("arena": 2147483648, "io": "auto", )"
       R"("direct_io": true, "close_timeout": 300.0, "scratch": "/run/$", "log_level": "info", )"
-      R"("peer_timeout": 30.0, "slots": true, "daemons_per_slot": 1}, )"
+      R"("peer_timeout": 30.0, "slots": true, "daemons_per_slot": 1, )"
+      R"("trace": true, "metrics": true, "metrics_address": "127.0.0.1", "metrics_port": 0}, )"
       R"("parameters": {}, "attributes": {"a": ["nan", 1.0], "b": "\""}, "groups": {}, )"
       R"("meshes": {}, "variables": {"u": {"type": "int32", "shape": ["joined", 3]}}, )"
       R"("events": {}, )"

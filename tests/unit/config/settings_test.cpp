@@ -124,7 +124,9 @@ TEST(Daemon, TheKeysForManyNodesComeFromFileEnvironmentAndFlags) {
                    {"interface = 'ib0 ib1'", ":2: daemon.interface: expected one name"},
                    {"peer_timeout = 0.19", "from 0.2 s to a year"},
                    {"rendezvous = '$WORK'", "$WORK is not set"},
-                   {"daemons_per_slot = 0", "from 1 to"}});
+                   {"daemons_per_slot = 0", "from 1 to"},
+                   {"metrics_address = '127.0.0.1:80'", "an IP address with no port"},
+                   {"metrics_port = 65536", "from 0 to 65535"}});
 }
 
 TEST(Daemon, AnalysisCoresLeaveACoreToWrite) {

@@ -1,0 +1,78 @@
+#include "daemon/metrics/exporter.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "daemon/metrics/instruments.hpp"
+
+namespace offramp::metrics {
+namespace {
+
+// To listen on every address is not to say at which one a caller should ask.
+std::string reachable(const std::string& target) {
+  if (!target.starts_with("0.0.0.0:") && !target.starts_with("[::]:")) return target;
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data() + target.substr(target.rfind(':'));
+}
+
+}  // namespace
+
+Exporter::Exporter(output::FileSystem& files, output::Path runtime_directory)
+    : files_(files), runtime_directory_(std::move(runtime_directory)), name_(daemon_name()) {}
+
+Exporter::~Exporter() {
+  for (const File* file : {&discovery_, &textfile_}) {
+    if (!file->path.empty()) unlink(file->path.c_str());
+  }
+}
+
+void Exporter::configure(const config::Daemon& settings) {
+  textfile_folder_ = settings.metrics_textfile;
+  discovery_folder_ =
+      settings.metrics_discovery.empty() ? runtime_directory_ : settings.metrics_discovery;
+  const std::pair wanted{settings.metrics_address, settings.metrics_port};
+  if (std::exchange(wanted_, wanted) == wanted && settings.metrics && !target_.empty()) return;
+  target_.clear();
+  http_.stop_listening();
+  if (settings.metrics) target_ = reachable(http_.listen(wanted.first, wanted.second));
+}
+
+std::string Exporter::url() const {
+  return target_.empty() ? "" : "http://" + target_ + "/metrics";
+}
+
+void Exporter::serve(const std::function<std::string()>& text) {
+  http_.serve([&](std::string_view path, std::string_view /*query*/) -> HttpServer::Response {
+    if (path != "/metrics") return HttpServer::plain("404 Not Found", "Ask for /metrics.");
+    return {"200 OK", "text/plain; version=0.0.4; charset=utf-8", text()};
+  });
+}
+
+Exporter::Job Exporter::announce() {
+  return keep(discovery_, target_.empty() ? "" : discovery_folder_, ".json",
+              R"([{"targets": [")" + target_ + "\"]}]\n");
+}
+
+Exporter::Job Exporter::save_textfile(std::string text) {
+  return keep(textfile_, textfile_folder_, ".prom", std::move(text));
+}
+
+Exporter::Job Exporter::keep(File& file, const output::Path& folder, const char* suffix,
+                             std::string text) {
+  const output::Path path = folder.empty() ? "" : folder / ("offramp-" + name_ + suffix);
+  return [this, &file, path, text = std::move(text), job = ++file.last_job] {
+    const std::lock_guard lock(file.mutex);
+    if (job < file.done_job) return;
+    file.done_job = job;
+    if (!file.path.empty() && file.path != path) unlink(file.path.c_str());
+    file.path = path;
+    if (path.empty()) return;
+    files_.replace(path, text, false);
+    chmod(path.c_str(), 0644);  // its reader is another user, whatever this one's umask
+  };
+}
+
+}  // namespace offramp::metrics

@@ -1,0 +1,127 @@
+// Looks on while the server talks to the core, and keeps the metrics and each run's trace. It
+// decides nothing, and does no I/O. The event loop's thread only.
+//
+// It sees events before the core has judged them, and ranks' timings as they left them in their
+// control pages. So it trusts neither: nonsense can spoil only the figures.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "daemon/core/events.hpp"
+#include "daemon/metrics/instruments.hpp"
+#include "daemon/metrics/trace.hpp"
+#include "daemon/output/costs.hpp"
+#include "proto/control_page.hpp"
+
+namespace offramp::metrics {
+
+class Monitor {
+ public:
+  // The waits of this node's ranks in the latest step that any has ended.
+  struct Latest {
+    std::int64_t step = -1;
+    std::uint32_t slowest_rank = 0;
+    double most_s = 0;
+    double least_s = 0;
+  };
+  // Of one run, and counted elsewhere.
+  struct Totals {
+    std::uint64_t written_bytes = 0;
+    std::uint64_t pulled_bytes = 0;
+    std::uint64_t message_bytes = 0;
+  };
+
+  explicit Monitor(Instruments& instruments) : instruments_(instruments) {}
+
+  void add_run(core::RunId id, Trace trace, double now_s);
+  void remove_run(core::RunId id, double now_s);
+  // The page must stay mapped until remove_rank.
+  void add_rank(core::ClientId client, core::RunId run, std::uint32_t rank,
+                const proto::ControlPage& page, double now_s);
+  void remove_rank(core::ClientId client);
+
+  void see(const core::Event& event, double now_s);
+  void see(const core::Action& action, double now_s);
+  // The core has done all that it can for now.
+  void see_rest(std::uint64_t held_bytes);
+  void see_work(core::RunId id, std::int64_t step, const output::Costs& costs, double now_s);
+  void see_totals(core::RunId id, const Totals& totals);
+  // Takes in the ranks' last timings, and the waits that go on.
+  void catch_up(double now_s);
+
+  const Latest& latest(core::RunId id) const { return runs_.at(id).latest; }
+  std::uint64_t accepted_bytes(core::RunId id) const { return runs_.at(id).accepted_bytes; }
+  Trace trace(core::RunId id, double now_s) const;
+
+  // When there is news that should be saved; infinite if there is none.
+  double due_s() const { return due_s_; }
+  // Whether a run's trace has such news. It then counts as saved.
+  bool take_news(core::RunId id, double now_s);
+  void note_saved(double now_s);
+
+ private:
+  struct Run {
+    Trace trace;
+    double opened_s = 0;
+    Latest latest = {};
+    std::uint64_t accepted_bytes = 0;
+    Totals totals = {};
+    std::map<std::int64_t, double> ended_s = {};  // of the latest steps, by the last rank here
+    std::size_t blocked_ranks = 0;                // that wait for room
+    std::int64_t blocked_step = 0;
+    bool has_news = false;
+    double saved_s = 0;
+  };
+  struct Rank {
+    core::RunId run = 0;
+    std::uint32_t number = 0;
+    const proto::ControlPage* page = nullptr;
+    double ended_s = 0;  // its last timed step, or its joining
+    std::uint64_t timing_count = 0;
+    std::int64_t asked_step = 0;
+    bool is_blocked = false;
+  };
+  struct Task {
+    core::RunId run = 0;
+    std::int64_t step = 0;
+    double slot_delay_s = 0;
+  };
+
+  void on(const core::event::Blocks& blocks);
+  void on(const core::event::Ask& ask);
+  void on(const core::event::Received& received);
+  void on(const core::event::Worked& worked);
+  void on(const core::event::Published& published);
+  void on(const core::action::Grant& grant);
+  void on(const core::action::Work& work);
+  void on(const core::action::Proceed& proceed);
+  template <typename Other>
+  void on(const Other& other);
+
+  // nullptr if it is gone.
+  Run* run_of(core::RunId id);
+  Rank* rank_of(core::ClientId client);
+  Row& row_of(Run& run, std::int64_t step);
+  void expect_news();
+  void read_timings(Rank& rank);
+  void count_timing(Run& run, Rank& rank, const proto::Timing& timing);
+  void count_latency(Run& run, const core::Outcome& outcome);
+  void set_blocked(core::ClientId client, bool is_blocked);
+  void count_blocked_time();
+
+  Instruments& instruments_;
+  std::map<core::RunId, Run> runs_;
+  std::map<core::ClientId, Rank> ranks_;
+  std::map<core::TaskId, Task> tasks_;
+  double now_s_ = 0;
+  double due_s_ = Row::never;
+  double blocked_since_s_ = 0;
+  // Until see_rest.
+  std::optional<core::ClientId> asker_;
+  std::optional<std::pair<core::RunId, std::int64_t>> filled_;
+};
+
+}  // namespace offramp::metrics

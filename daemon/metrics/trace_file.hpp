@@ -1,0 +1,39 @@
+// A trace on storage: <an output's directory>/traces/<run>-<member>.json.
+#pragma once
+
+#include <mutex>
+#include <string>
+
+#include "daemon/metrics/trace.hpp"
+#include "daemon/output/storage.hpp"
+
+namespace offramp::metrics {
+
+inline constexpr const char* trace_folder = "traces";
+
+// Any thread.
+class TraceFile {
+ public:
+  TraceFile(output::FileSystem& files, output::Path directory)
+      : files_(files), directory_(std::move(directory)) {}
+
+  // Replaces the file in one step, unless it has a later trace, or the last. Throws Error, but
+  // only the first time: a run goes on without its trace.
+  void save(const Trace& trace);
+
+ private:
+  output::FileSystem& files_;
+  output::Path directory_;
+  std::mutex mutex_;
+  double saved_s_ = 0;
+  bool has_ended_ = false;
+  bool has_failed_ = false;
+};
+
+// Throws Error, with the path, if the file is no trace or of a later format.
+Trace read_trace(output::FileSystem& files, const output::Path& path);
+
+// As a JSON object.
+std::string to_json(const Row& row);
+
+}  // namespace offramp::metrics
