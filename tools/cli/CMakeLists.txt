@@ -9,3 +9,7 @@ target_compile_definitions(offramp_command PRIVATE OFFRAMP_VERSION="${PROJECT_VE
 target_compile_options(offramp_command PRIVATE -O0)
 target_sources(offramp_command PRIVATE children.cpp)
 install(TARGETS offramp_command)
+
+add_subdirectory(page)
+target_sources(offramp_command PRIVATE report.cpp verdict.cpp watch.cpp)
+target_link_libraries(offramp_command PRIVATE offramp_http offramp_page offramp_trace)

@@ -7,6 +7,7 @@
 
 #include "daemon/config/load.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/report.hpp"
 
 namespace {
 
@@ -69,6 +70,15 @@ int dispatch(int argc, char** argv, bool& as_json) {
   check->add_option("CONFIG", path, "A TOML file")->required();
   check->add_option("--name", run_name, "The run's name, which some defaults follow");
   add_daemon_flags(*check, flags);
+  cli::ReportOptions shown;
+  CLI::App* reporter = add("report", "Say what output cost a run, and write a page with plots");
+  reporter->add_option("-o,--output", shown.page, "The page to write")->type_name("FILE");
+  CLI::App* watch = add("watch", "Serve a run's report on loopback while it runs");
+  watch->add_option("--port", shown.port, "The port, if not a free one")->check(CLI::Range(65535));
+  for (CLI::App* viewer : {reporter, watch}) {
+    viewer->add_option("DIRECTORY", shown.directory, "The first output's directory")->required();
+    viewer->add_option("--run", shown.run, "The run, if not the latest")->type_name("ID");
+  }
   CLI::App* ls = add("ls", "List a directory's steps, their state and their variables");
   CLI::App* verify = add("verify", "Check every file against the manifest and its checksums");
   CLI::App* merge = add("merge", "Copy a directory, making one real file of each per-node step");
@@ -108,6 +118,8 @@ int dispatch(int argc, char** argv, bool& as_json) {
   if (drain->parsed()) return cli::drain(draining, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
   if (merge->parsed()) return cli::merge(path, destination, as_json);
+  if (reporter->parsed()) return cli::report_run(shown, as_json);
+  if (watch->parsed()) return cli::watch_run(shown, as_json);
   if (ls->parsed()) return cli::ls(path, as_json);
   return verify->parsed() ? cli::verify(path, as_json) : cli::status(as_json);
 }

@@ -1,0 +1,195 @@
+"""`offramp report` and `offramp watch`, with their page in a real browser.
+
+The screenshots are left in each test's directory."""
+
+import contextlib
+import json
+import re
+import shutil
+import subprocess
+import time
+import urllib.error
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+from support.daemons import stalled
+from support.monitoring import (
+    EVENTFUL,
+    STEP_BYTES,
+    STEPS,
+    column,
+    get,
+    run_eventfully,
+    traces,
+)
+from support.nodes import Field, cluster
+from support.ranks import Job
+from support.sandbox import TIMEOUT_S
+
+MARKUP = "</script><b>&amp;"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        assert path, "Chromium is missing"
+        yield playwright.chromium.launch(
+            executable_path=path, args=[f"--disable-{each}" for each in quiet]
+        )
+
+
+@contextlib.contextmanager
+def opened(browser, url):
+    """Fails if the page has an error, or asks for anything but its own summary."""
+    page = browser.new_page(viewport={"width": 1200, "height": 900})
+    errors, requests = [], set()
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("request", lambda request: requests.add(request.url.replace("/summary?", "/?")))
+    page.goto(url)
+    yield page
+    page.close()
+    assert (errors, requests) == ([], {url})
+
+
+@contextlib.contextmanager
+def watching(sandbox):
+    command = [sandbox.bin / "offramp", "watch", "sim-output", "--json"]
+    with subprocess.Popen(
+        command, cwd=sandbox.dir, env=sandbox.env, stdout=subprocess.PIPE
+    ) as process:
+        try:
+            yield json.loads(process.stdout.readline())["url"]
+        finally:
+            process.terminate()
+        assert process.wait(TIMEOUT_S) == 0
+
+
+def report(sandbox, *flags):
+    return json.loads(sandbox.offramp("report", "sim-output", "--json", *flags).stdout)
+
+
+def verdicts(summary):
+    return " ".join(verdict["text"] for verdict in summary["verdicts"])
+
+
+def contrast(page, selector, paint):
+    """Of an element against its card, as WCAG reckons it."""
+
+    def luminance(selector, paint):
+        colour = page.locator(selector).first.evaluate(f"e => getComputedStyle(e).{paint}")
+        linear = (np.array(re.findall(r"\d+", colour), float) / 255) ** 2.2
+        return linear @ [0.2126, 0.7152, 0.0722] + 0.05
+
+    dark, light = sorted([luminance(selector, paint), luminance("section", "backgroundColor")])
+    return light / dark
+
+
+@pytest.mark.release_only
+def test_the_report_shows_each_nodes_phases_and_says_that_the_arena_was_full(sandbox, browser):
+    with cluster(sandbox, ["a", MARKUP], EVENTFUL) as job:
+        run_eventfully(sandbox, job)
+    sandbox.wait_for_daemons_to_leave()
+    both = traces(sandbox)
+    printed = sandbox.offramp("report", "sim-output").stdout
+    print(printed)
+    summary = report(sandbox)
+    assert summary["ended"] and summary["total"]["accepted_bytes"] == STEPS * STEP_BYTES
+    assert [row["waits"] for row in summary["rows"]] == [2] * STEPS
+    assert summary["total"]["most_wait_s"] == max(column(both, "wait_s"))
+
+    tightest = max(both, key=lambda trace: sum(column([trace], "full_s")))
+    share = sum(column([tightest], "full_s")) / tightest["rows"][-1]["to_s"]
+    said = re.search(r"8 MiB on node (.*) was full for (.*)% of the run; give it (.*) MiB", printed)
+    assert said[1] == tightest["node"] and float(said[2]) == pytest.approx(100 * share, abs=0.6)
+    assert 12 <= float(said[3]) <= 32  # six steps of 2 MiB came while storage stalled
+
+    with opened(browser, (sandbox.dir / "offramp-report.html").as_uri()) as page:
+        assert page.locator("#verdicts li").all_inner_texts() == printed.splitlines()[:-1]
+        assert page.locator("#nodes td:first-child").all_inner_texts() == ["a", MARKUP]
+        assert page.locator("b").count() == 0
+        assert page.locator("#waits circle").count() == STEPS
+        heights = page.locator("#waits circle").evaluate_all(
+            "all => all.map(e => -e.cy.baseVal.value)"
+        )
+        assert np.argmax(heights) == np.argmax([row["wait_s"] for row in summary["rows"]])
+        for phase in "compute", "copy", "full", "compress", "move", "write":
+            assert page.locator(f"#timeline rect.{phase}").count() > 0, phase
+        for scheme in "light", "dark":
+            page.emulate_media(color_scheme=scheme)
+            assert min(contrast(page, "li", "color"), contrast(page, "text", "fill")) >= 4.5
+            page.screenshot(path=sandbox.dir / f"report-{scheme}.png", full_page=True)
+
+
+@pytest.mark.release_only
+def test_watch_waits_for_a_run_and_follows_it(sandbox, browser):
+    with watching(sandbox) as url, opened(browser, url) as page:
+        page.wait_for_selector("#notice:has-text('has no trace')")
+        with Job(sandbox, 3, config="[daemon]\nnodes = 1") as job:
+            field = Field(job, [0, 50, 100, 400], [0, 256])
+            for step in range(60):
+                time.sleep(0.01)
+                field.step(step)
+            page.wait_for_selector("#figures div:has-text('Durable steps') dd:text-is('60')")
+            assert "last heard from" in page.inner_text("#about")
+            assert page.inner_text("#notice") == ""
+            page.screenshot(path=sandbox.dir / "watch.png", full_page=True)
+        page.wait_for_selector("#about:has-text('ended after')")
+        assert page.locator("#nodes td:nth-child(2)").all_inner_texts() == ["3", "stager"]
+        tops = [page.locator(f"#{id}").bounding_box()["y"] for id in ("throughput", "verdicts")]
+        assert tops == sorted(tops)
+
+
+def test_watch_serves_nothing_without_its_token(sandbox):
+    with watching(sandbox) as url, watching(sandbox) as other:
+        place, token = url.split("/?")
+        assert place.startswith("http://127.0.0.1:") and token not in other
+        for path in "/", "/summary":
+            assert get(f"{place}{path}?{token}")
+            for query in "", "?token=", f"?{token[:-1]}", f"?{other.split('?')[1]}":
+                with pytest.raises(urllib.error.HTTPError, match="403"):
+                    get(place + path + query)
+
+
+def test_each_run_has_its_verdict_and_a_damaged_trace_is_named(sandbox):
+    def write(job, step):
+        with job[0].step(step):
+            job[0].write(job[0].define("u", "u1", [2**21]), np.ones(2**21, "u1"))
+
+    config = "[daemon]\narena = '4MiB'\n[output]\nwhen_full = 'skip'"
+    with Job(sandbox, config=config) as job, stalled(sandbox, 0):
+        write(job, 0)
+        write(job, 1)
+    sandbox.wait_for_daemons_to_leave()
+    first = report(sandbox)
+    assert "1 step was skipped" in verdicts(first) and "too small for every step" in verdicts(first)
+
+    with Job(sandbox, config="[daemon]\narena = '1MiB'") as job:
+        write(job, 2)
+    second = report(sandbox, "-o", "second.html")
+    assert "went through scratch files; give it 3 MiB" in verdicts(second)
+    assert second["page"] == str(sandbox.dir / "second.html")
+    assert report(sandbox, "--run", first["run"][:8]) == first
+
+    def refusal(*flags):
+        result = sandbox.offramp("report", "sim-output", *flags, check=False)
+        assert result.returncode == 1
+        return result.stderr
+
+    assert "cannot write nowhere/page.html" in refusal("-o", "nowhere/page.html")
+    assert "no trace of a run 'x'" in refusal("--run", "x")
+    path = sandbox.dir / f"sim-output/traces/{second['run']}-0.json"
+    text = path.read_text()
+    for damaged, words in [
+        (text[:100], "parse error"),
+        (text.replace('"format":1', '"format":2'), "use a later offramp"),
+        (text.replace("\n[2,", "\n[-2,"), "no count or time"),
+        (text.replace('"shift":0', '"shift":99'), "out of range"),
+    ]:
+        path.write_text(damaged)
+        assert words in refusal() and path.name in refusal()
+    path.write_text(text.replace('"members":1', '"members":3'))
+    assert "of 1 of the run's 3 nodes" in verdicts(report(sandbox))

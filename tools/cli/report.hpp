@@ -1,0 +1,24 @@
+// `offramp report` and `offramp watch`, which show one page from the traces in a directory.
+#pragma once
+
+#include "tools/cli/commands.hpp"
+
+namespace offramp::cli {
+
+struct ReportOptions {
+  std::filesystem::path directory;
+  std::string run;  // the start of its id; empty: the latest
+  std::filesystem::path page = "offramp-report.html";
+  int port = 0;
+};
+
+int report_run(const ReportOptions& options, bool as_json);
+int watch_run(const ReportOptions& options, bool as_json);
+
+// All that the page shows. Throws Error if there is no trace that can be read.
+Json summarize_run(const ReportOptions& options);
+
+// With null, the page asks its server for the summary, again and again.
+std::string make_page(const Json& summary);
+
+}  // namespace offramp::cli

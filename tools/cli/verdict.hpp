@@ -1,0 +1,22 @@
+// What a run's traces say, in sentences.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "daemon/metrics/trace.hpp"
+
+namespace offramp::cli {
+
+struct Verdict {
+  const char* level;  // "good", "note", "warning" or "bad"
+  std::string text;
+};
+
+metrics::Row total_of(const metrics::Rows& rows);
+
+// total is of all nodes. tightest is the trace of the one that was most short of room.
+std::vector<Verdict> judge(const metrics::Row& total, const metrics::Trace& tightest);
+
+}  // namespace offramp::cli
