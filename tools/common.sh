@@ -50,6 +50,23 @@ install_missing() {
     -o DPkg::Lock::Timeout=300 --no-install-recommends "${missing[@]}" >&2
 }
 
+# unpack_servers: puts the files of what tools/packages/servers.txt names in build/servers. To install
+# them would start their services, now and at every boot.
+unpack_servers() {
+  local package folder=$root/build/servers
+  while read -r package; do
+    [[ -x $folder/usr/bin/$package ]] || command -v "$package" >/dev/null && continue
+    if ! command -v apt-get >/dev/null; then
+      say "$package is needed on the PATH"
+      continue
+    fi
+    say "Unpacking $package in $folder"
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq "$package" && dpkg-deb -x "$package"_*.deb . &&
+      rm "$package"_*.deb) >&2 </dev/null
+  done < <(grep -v '^#' "$root/tools/packages/servers.txt")
+}
+
 # install_python all | PACKAGE...: puts packages of tests/requirements.txt in $venv.
 install_python() {
   local requirements=$root/tests/requirements.txt python=python3

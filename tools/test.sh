@@ -26,6 +26,7 @@ while (($#)); do
 done
 
 install_packages demo bench test
+unpack_servers
 install_python all
 cd "$root"
 

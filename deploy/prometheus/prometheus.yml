@@ -1,0 +1,15 @@
+# Scrapes every offramp daemon of this host. Give the daemons
+#     OFFRAMP_METRICS_DISCOVERY=/run/offramp-metrics
+# and create that directory with mode 1777. docs/monitoring.md has the ways for a cluster.
+global:
+  scrape_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: offramp
+    # Any user can leave a file there, so no target may cost much. A daemon has about 100 series.
+    sample_limit: 500
+    file_sd_configs:
+      - files: ["/run/offramp-metrics/offramp-*.json"]
