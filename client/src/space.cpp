@@ -48,7 +48,8 @@ int Space::attach(Descriptor control_page) {
   control_ = map<proto::ControlPage>(control_page.get(), sizeof(proto::ControlPage));
   segments_ = map<Segment>(-1, proto::max_segments * sizeof(Segment));
   if (control_ == nullptr || segments_ == nullptr) return fail_memory();
-  control_->open_step = 0;  // also takes the page fault now, not in the first step
+  control_->open_step = 0;  // also takes the page faults now, not in the first step
+  for (proto::Timing& timing : control_->timings) timing.step.store(0, std::memory_order_relaxed);
   return OFFRAMP_OK;
 }
 

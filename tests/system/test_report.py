@@ -154,6 +154,19 @@ def test_watch_serves_nothing_without_its_token(sandbox):
                     get(place + path + query)
 
 
+@pytest.mark.release_only
+def test_a_codec_that_is_always_behind_is_blamed_and_not_the_arena_alone(sandbox):
+    config = "[daemon]\narena = '2MiB'\n[output]\ncompress = 'zstd'\nlevel = 19"
+    values = np.random.default_rng(0).integers(0, 4, 2**19, "u1")
+    with Job(sandbox, config=config) as job:
+        var = job[0].define("u", "u1", values.shape)
+        for step in range(8):
+            with job[0].step(step):
+                job[0].write(var, values)
+    said = verdicts(report(sandbox))
+    assert "would fill any arena. Most of that was compression" in said
+
+
 def test_each_run_has_its_verdict_and_a_damaged_trace_is_named(sandbox):
     def write(job, step):
         with job[0].step(step):

@@ -43,7 +43,7 @@ struct Replay {
   double peak_bytes = 0;
   double solver_s = 0;
   double storage_s = 0;
-  double half_peak_bytes = 0;  // in the first half of the steps
+  std::size_t slow_rows = 0;  // which storage took longer than the solver
 };
 
 Replay replay(const Trace& trace) {
@@ -53,7 +53,6 @@ Replay replay(const Trace& trace) {
   double waited_s = 0;
   double free_s = 0;
   double stored_s = 0;
-  std::size_t count = 0;
   for (const auto& [key, row] : trace.rows.all()) {
     if (row.waits == 0) continue;
     const double steps = std::max(static_cast<double>(row.waits) / trace.own_ranks, 1.0);
@@ -79,7 +78,7 @@ Replay replay(const Trace& trace) {
       held_bytes += held.back().second;
       result.peak_bytes = std::max(result.peak_bytes, held_bytes);
     }
-    if (2 * ++count <= trace.rows.all().size()) result.half_peak_bytes = result.peak_bytes;
+    result.slow_rows += service_s > own_s ? 1 : 0;
   }
   return result;
 }
@@ -112,8 +111,9 @@ void judge_arena(const Row& total, const Trace& trace, std::vector<Verdict>& ver
                               size(static_cast<double>(trace.arena_bytes)),
                               trace.members > 1 ? " on node " + trace.node : "", finding,
                               size(arena_for(trace, unlimited.peak_bytes)))});
+  // One stall does not make storage slow.
   if (full >= notable && unlimited.storage_s > unlimited.solver_s &&
-      unlimited.peak_bytes > 1.25 * unlimited.half_peak_bytes) {
+      4 * unlimited.slow_rows >= 3 * trace.rows.all().size()) {
     verdicts.push_back(
         {"warning",
          fmt::format("Storing the output took {}, and computing it only {}, so a longer run would "

@@ -98,7 +98,7 @@ function drawFigures(run, rows) {
     ["Accepted from ranks", rate(ratio(total.accepted_bytes, run.elapsed_s))],
     ["Written to storage", rate(ratio(total.file_bytes, run.elapsed_s))],
     ["Median wait", duration(median(rows.map((row) => row.wait_s / row.waits)))],
-    ["Jitter (slowest − fastest)", duration(median(rows.map((r) => r.most_wait_s - r.least_wait_s)))],
+    ["Jitter between ranks", duration(median(rows.map((r) => r.most_wait_s - r.least_wait_s)))],
     ["Compression", `${rounded(ratio(total.raw_bytes, total.encoded_bytes) || 1)} ×`],
     ["Durable steps", String(total.durable)],
   ];
@@ -168,7 +168,8 @@ function drawWaits(rows) {
 function rankBar(row, node) {
   const [compute, wait] = [row.compute_s / node.ranks, row.wait_s / node.ranks];
   const full = Math.min(row.full_s, wait);
-  return { row, from: row.from_s, to: row.to_s, phases: { compute, full, copy: wait - full } };
+  const phases = { compute, full, copy: wait - full };
+  return { row, from: row.from_s, to: row.to_s, phases, fills: true };
 }
 
 function daemonBar(row) {
@@ -185,16 +186,16 @@ function drawTimeline(run) {
   });
   const names = { compute: "compute", copy: "copy", full: "wait for room" };
   const legend = [...Object.entries(names), ...["compress", "move", "write"].map((n) => [n, n])];
-  const [pitch, left] = [26, 16 + 7 * Math.max(...lanes.map(([name]) => name.length))];
+  const [pitch, left] = [26, 16 + 7.5 * Math.max(...lanes.map(([name]) => name.length))];
   const height = lanes.length * pitch + 32;
   const { x, add } = plot("timeline", legend, timeAxis(run.elapsed_s), null, { height, left });
   lanes.forEach(([name, bars], index) => {
     const y = 12 + index * pitch;
     add("text", { x: left - 8, y: y + 13, "text-anchor": "end" }, name);
-    for (const { row, from, to, phases } of bars.filter((bar) => bar.from !== null)) {
+    for (const { row, from, to, phases, fills } of bars.filter((bar) => bar.from !== null)) {
       // Several writers may work at once, and then have more seconds than have passed.
       const sum = Object.values(phases).reduce((a, b) => a + b);
-      const scale = Math.min(ratio(to - from, sum), 1);
+      const scale = Math.min(ratio(to - from, sum), fills ? Infinity : 1);
       let at = from;
       for (const [kind, seconds] of Object.entries(phases).filter(([, each]) => each > 0)) {
         const width = Math.max(x(seconds * scale) - x(0), bars.length > 64 ? 0 : 1);
