@@ -5,6 +5,7 @@ project(offramp VERSION 0.1.0 LANGUAGES C CXX
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
 include(BuildSettings)
+include(Manual)
 
 option(BUILD_TESTING "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OFFRAMP_EXAMPLES "Build the examples and benchmarks whose libraries are found"

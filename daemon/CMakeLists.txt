@@ -12,10 +12,11 @@ add_subdirectory(server)
 add_library(offrampd_main OBJECT main.cpp)
 target_link_libraries(offrampd_main PUBLIC
   offramp_server offramp_codecs offramp_hdf5 offramp_posix $<TARGET_NAME_IF_EXISTS:offramp_uring>
-  $<TARGET_NAME_IF_EXISTS:offramp_fabric> CLI11::CLI11)
+  $<TARGET_NAME_IF_EXISTS:offramp_fabric> offramp_manual CLI11::CLI11)
 # Optimising the parser of the command line takes long and gains nothing.
 target_compile_options(offrampd_main PRIVATE -O0)
 
 add_executable(offrampd storage.cpp)
 target_link_libraries(offrampd PRIVATE offrampd_main)
 install(TARGETS offrampd)
+offramp_install_manual(offrampd offrampd)

@@ -12,6 +12,7 @@
 #include "daemon/server/log.hpp"
 #include "daemon/server/server.hpp"
 #include "daemon/storage.hpp"
+#include "tools/manual/generate.hpp"
 
 namespace {
 
@@ -89,7 +90,8 @@ int run(int argc, char** argv) {
   CLI::App app(
       "The offramp daemon: writes the output of this user's runs on this node.\n"
       "A run starts one by itself if there is none. SIGTERM makes it leave when its runs have "
-      "ended.");
+      "ended.",
+      "offrampd");
   app.set_version_flag("--version", "offrampd " OFFRAMP_VERSION);
   server::Options options;
   bool quiet = false;
@@ -105,6 +107,15 @@ int run(int argc, char** argv) {
            flag.help)
         ->type_name("VALUE");
   }
+  manual::add_generate_flag(app, OFFRAMP_VERSION);
+  app.footer(R"(Signals:
+  SIGTERM, SIGINT  Take no new run, and leave when the runs have ended.
+  a second one     Disconnect the ranks. What was accepted is still written.
+
+Exit status:
+  0  Every step is durable or skipped.
+  1  A step failed or is partial.
+  2  It could not start.)");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,4 +1,5 @@
 add_subdirectory(cli)
+add_subdirectory(manual)
 
 if(OFFRAMP_EXAMPLES)
   add_subdirectory(bench)

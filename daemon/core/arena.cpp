@@ -29,6 +29,18 @@ void Arena::end_lease(std::uint64_t size_bytes) {
   held_bytes_ -= size_bytes;
 }
 
+Arena::Usage Arena::usage_of(ClientId owner) const {
+  Usage usage;
+  const auto found = owners_.find(owner);
+  if (found == owners_.end()) return usage;
+  for (const auto& [slot, id] : found->second.slots) {
+    const Segment& segment = segments_.at(id);
+    (segment.scratch ? usage.scratch_bytes : usage.granted_bytes) += segment.capacity_bytes;
+    if (!segment.scratch && segment.holds > 0) usage.held_bytes += segment.capacity_bytes;
+  }
+  return usage;
+}
+
 std::uint64_t Arena::free_bytes(ClientId owner) const {
   const auto found = owners_.find(owner);
   const bool too_many =

@@ -30,6 +30,13 @@ class Arena {
   std::uint64_t lease(std::uint64_t wish_bytes);
   void end_lease(std::uint64_t size_bytes);
 
+  struct Usage {
+    std::uint64_t granted_bytes = 0;
+    std::uint64_t held_bytes = 0;  // of those
+    std::uint64_t scratch_bytes = 0;
+  };
+  Usage usage_of(ClientId owner) const;
+
   // What the owner could be given now: nothing once segments are too many, whatever their size.
   std::uint64_t free_bytes(ClientId owner) const;
   bool is_empty_slot(ClientId owner, std::uint32_t slot) const;

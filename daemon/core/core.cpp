@@ -244,6 +244,10 @@ void Core::on(event::OutputsClosed& event) {
   if (Member* member = member_of(event.run)) member->outputs_closed(event.fault);
 }
 
+void Core::on(event::Measured& event) {
+  if (Member* member = member_of(event.run)) member->team().note_figures(event.figures);
+}
+
 void Core::on(event::Drain& /*event*/) {
   is_draining_ = true;
 }
@@ -302,8 +306,34 @@ std::vector<RunStatus> Core::status() const {
                    static_cast<std::uint32_t>(waiting), run.pending_steps(), run.tally(),
                    run.pending_steps() > 0 ? entry.member->describe_wait() : "",
                    run.policy().members.size(), run.policy().members[team.seat().leader].node,
-                   team.describe_absences(true)});
+                   team.describe_absences(true),
+                   team.is_alone() ? std::nullopt : std::optional(team.figures())});
   }
+  return all;
+}
+
+std::vector<PendingStep> Core::pending_steps(RunId run, std::int64_t first,
+                                             std::size_t max_count) const {
+  const Member& member = *runs_.at(run).member;
+  std::vector<PendingStep> steps = member.run().list_pending(first, max_count);
+  for (PendingStep& step : steps) {
+    if (step.waits_for.empty()) step.waits_for = member.describe_other_nodes(step.step->number);
+  }
+  return steps;
+}
+
+std::vector<RankStatus> Core::ranks(RunId run, double now_s) const {
+  const RunEntry& entry = runs_.at(run);
+  std::vector<RankStatus> all;
+  for (const ClientId id : entry.clients) {
+    const std::uint32_t rank = clients_.at(id).rank;
+    all.push_back({id, rank, entry.run->reached(rank), arena_.usage_of(id)});
+    if (const auto wait = waits_.find(id); wait != waits_.end()) {
+      all.back().wait = wait->second.purpose();
+      all.back().waited_s = now_s - wait->second.since_s;
+    }
+  }
+  std::sort(all.begin(), all.end(), [](const auto& a, const auto& b) { return a.rank < b.rank; });
   return all;
 }
 

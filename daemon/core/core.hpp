@@ -35,8 +35,18 @@ struct RunStatus {
   Tally tally{};
   std::string waits_for;  // empty if no step is pending
   std::size_t member_count = 1;
-  std::string leader;    // its node
-  std::string absences;  // empty if no member is lost
+  std::string leader;              // its node
+  std::string absences;            // empty if no member is lost
+  std::optional<Figures> figures;  // of all members, if others live
+};
+
+struct RankStatus {
+  ClientId client = 0;
+  std::uint32_t rank = 0;
+  std::int64_t reached = -1;
+  Arena::Usage usage;
+  const char* wait = nullptr;  // such as "in flush", if it waits for the daemon
+  double waited_s = 0;
 };
 
 class Core {
@@ -53,6 +63,12 @@ class Core {
 
   const Arena& arena() const { return arena_; }
   std::vector<RunStatus> status() const;
+  // These want a run that status() lists.
+  const RunPolicy& policy(RunId run) const { return runs_.at(run).run->policy(); }
+  std::vector<PendingStep> pending_steps(RunId run, std::int64_t first,
+                                         std::size_t max_count) const;
+  // Those that are connected, in order.
+  std::vector<RankStatus> ranks(RunId run, double now_s) const;
   // Whether a Joined for this rank would be accepted.
   bool awaits(RunId run, std::uint32_t rank) const;
 
@@ -90,6 +106,8 @@ class Core {
     double since_s = 0;
     bool is_taking_back = false;
     bool tried_taking_back = false;
+
+    const char* purpose() const;
   };
 
   void on(event::RunOpened& event);
@@ -116,6 +134,7 @@ class Core {
   void on(event::Published& event);
   void on(event::Progress& event);
   void on(event::OutputsClosed& event);
+  void on(event::Measured& event);
   void on(event::Drain& event);
   void on(event::Tick& event);
 

@@ -163,6 +163,11 @@ struct OutputsClosed {
   RunId run;
   std::string fault;  // empty if all is well
 };
+// This node's part of a run, for its peers to hear of.
+struct Measured {
+  RunId run;
+  Figures figures;
+};
 // The daemon is to leave when its runs have ended.
 struct Drain {};
 struct Tick {};
@@ -175,7 +180,7 @@ using Event =
                  event::Resume, event::Signalled, event::Gone, event::GrantFailed, event::TakenBack,
                  event::Received, event::Unreachable, event::Exposed, event::Planned,
                  event::Spooled, event::Worked, event::Published, event::Progress,
-                 event::OutputsClosed, event::Drain, event::Tick>;
+                 event::OutputsClosed, event::Measured, event::Drain, event::Tick>;
 
 namespace action {
 

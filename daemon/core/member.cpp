@@ -273,13 +273,16 @@ void Member::on(MemberId /*origin*/, const message::End& end) {
 
 std::string Member::describe_wait() const {
   const std::optional<std::int64_t> step = run_.waits_for_other_nodes();
-  if (!step) return run_.describe_wait();
+  return step ? describe_other_nodes(*step) : run_.describe_wait();
+}
+
+std::string Member::describe_other_nodes(std::int64_t step) const {
   const Laggard& laggard = team_.laggard();
-  if (laggard.frontier >= *step || laggard.member == team_.self()) {
-    return fmt::format("another node has not ended step {}", *step);
+  if (laggard.frontier >= step || laggard.member == team_.self()) {
+    return fmt::format("another node has not ended step {}", step);
   }
   return fmt::format("rank {} on node {} had not ended step {} when last heard from", laggard.rank,
-                     policy_->members.at(laggard.member).node, *step);
+                     policy_->members.at(laggard.member).node, step);
 }
 
 }  // namespace offramp::core

@@ -50,6 +50,8 @@ class Member {
 
   // What the oldest unsettled step waits for.
   std::string describe_wait() const;
+  // For a step that is complete here.
+  std::string describe_other_nodes(std::int64_t step) const;
 
  private:
   // What holds for one epoch.

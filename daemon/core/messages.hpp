@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "daemon/core/figures.hpp"
 #include "daemon/core/work.hpp"
 
 namespace offramp::core {
@@ -64,6 +65,7 @@ struct View {
 struct Beat {
   Laggard laggard;
   bool has_moved = false;  // bytes have reached storage since the last
+  Figures figures = {};
 };
 // Upwards: all that a subtree has of the steps up to frontier, and perhaps of later ones.
 struct Gathered {

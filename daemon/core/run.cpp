@@ -238,6 +238,31 @@ std::string Run::describe_wait() const {
     return fmt::format("step {} of output '{}' is still being written to storage ({} in all)",
                        number, policy_.outputs[output].name, agreed_count_);
   }
+  return name_laggards(number);
+}
+
+std::vector<PendingStep> Run::list_pending(std::int64_t first, std::size_t max_count) const {
+  std::vector<PendingStep> list;
+  for (auto it = steps_.lower_bound(first); it != steps_.end() && list.size() < max_count; ++it) {
+    const auto& [number, pending] = *it;
+    const bool is_open = number > own_frontier();
+    PendingStep& shown =
+        list.emplace_back(PendingStep{pending.step, is_open ? "open" : "complete"});
+    if (is_open) shown.waits_for = name_laggards(number);
+    if (pending.agreed_at_s) {
+      std::vector<std::string_view> names;
+      for (std::size_t i = 0; i < outputs_.size(); ++i) {
+        if ((pending.unsettled & output_bit(i)) != 0) names.emplace_back(policy_.outputs[i].name);
+      }
+      shown.state = "writing";
+      shown.waits_for = fmt::format("storage, for '{}'", fmt::join(names, "', '"));
+    }
+    if ((pending.unsettled & ~pending.skipped) == 0) shown.state = "skipped";
+  }
+  return list;
+}
+
+std::string Run::name_laggards(std::int64_t number) const {
   std::vector<std::uint32_t> lagging;
   for (const auto& [rank, reached] : ranks_) {
     if (reached < number) lagging.push_back(rank);

@@ -24,6 +24,13 @@ struct Loss {
   std::string text;
 };
 
+// For people to look at.
+struct PendingStep {
+  std::shared_ptr<const Step> step;  // changes with the next event, if it is open
+  const char* state = "";
+  std::string waits_for;  // empty if it is other nodes, of which Member knows
+};
+
 class Run {
  public:
   Run(const RunPolicy& policy, Arena& arena, Actions& actions);
@@ -93,6 +100,7 @@ class Run {
   StepState state(std::uint32_t output, std::int64_t number) const;
   const Tally& tally() const { return tally_; }
   std::size_t pending_steps() const { return steps_.size(); }
+  std::vector<PendingStep> list_pending(std::int64_t first, std::size_t max_count) const;
   // All losses so far in one, or Status::ok.
   Loss verdict() const;
 
@@ -116,6 +124,7 @@ class Run {
   void advance(std::uint32_t rank, std::int64_t number);
   void complete(Pending& pending);
   void release(Pending& pending);
+  std::string name_laggards(std::int64_t number) const;
 
   const RunPolicy& policy_;
   Arena& arena_;

@@ -155,6 +155,7 @@ void Team::meet_neighbours(double now_s) {
   const std::map<MemberId, Neighbour> old = std::exchange(neighbours_, {});
   for (const MemberId member : all) {
     neighbours_[member] = old.contains(member) ? old.at(member) : Neighbour{now_s};
+    neighbours_[member].figures = {};  // its subtree may have changed
   }
 }
 
@@ -189,16 +190,19 @@ void Team::hear(MemberId from, const message::Beat& beat) {
   has_heard_of_progress_ |= beat.has_moved;
   if (from == tree_.parent(self())) {
     laggard_ = beat.laggard;
+    figures_ = beat.figures;
     has_moved_above_ |= beat.has_moved;
   } else if (const auto child = neighbours_.find(from); child != neighbours_.end()) {
     child->second.laggard = beat.laggard;
+    child->second.figures = beat.figures;
     has_moved_below_ |= beat.has_moved;
   }
 }
 
 void Team::beat(const Laggard& own) {
-  message::Beat below{own, std::exchange(has_moved_below_, false)};
+  message::Beat below{own, std::exchange(has_moved_below_, false), own_figures_};
   for (const MemberId child : children_) {
+    below.figures.add(neighbours_.at(child).figures);
     const Laggard& other = neighbours_.at(child).laggard;
     if (other.frontier < below.laggard.frontier) below.laggard = other;
   }
@@ -206,9 +210,10 @@ void Team::beat(const Laggard& own) {
     tell(*parent, below);
   } else {
     laggard_ = below.laggard;
+    figures_ = below.figures;
     has_moved_above_ = below.has_moved;
   }
-  const message::Beat above{laggard_, std::exchange(has_moved_above_, false)};
+  const message::Beat above{laggard_, std::exchange(has_moved_above_, false), figures_};
   for (const MemberId child : children_) tell(child, above);
 }
 

@@ -50,6 +50,9 @@ class Team {
   void tick(const Laggard& own, double now_s);
   // As last heard.
   const Laggard& laggard() const { return laggard_; }
+  void note_figures(const Figures& own) { own_figures_ = own; }
+  // Of all living members, as last heard: each level of the tree delays them by a beat each way.
+  const Figures& figures() const { return figures_; }
   void note_progress() { has_moved_below_ = true; }
   // Whether bytes have reached storage elsewhere since the last call.
   bool take_progress() { return std::exchange(has_heard_of_progress_, false); }
@@ -58,6 +61,7 @@ class Team {
   struct Neighbour {
     double heard_s = 0;
     Laggard laggard;
+    Figures figures = {};  // of a child's subtree
   };
 
   void pass_on(Envelope envelope);
@@ -84,6 +88,8 @@ class Team {
   double last_beat_s_;
   std::optional<double> woke_s_;  // from a pause as long as the timeout
   Laggard laggard_;
+  Figures own_figures_;
+  Figures figures_;
   bool has_moved_below_ = false;
   bool has_moved_above_ = false;
   bool has_heard_of_progress_ = false;

@@ -63,12 +63,16 @@ std::optional<double> Core::next_tick_s() const {
   return next_s;
 }
 
+const char* Core::Wait::purpose() const {
+  constexpr std::array purposes{"for room in the arena", "for queued steps", "in flush",
+                                "in close"};
+  return purposes.at(question.index());
+}
+
 void Core::on(event::Tick& /*event*/) {
   last_tick_s_ = now_s_;
   may_answer_ = true;
   for (auto& [id, entry] : runs_) entry.member->team().tick(entry.run->laggard(), now_s_);
-  constexpr std::array purposes{"for room in the arena", "for queued steps", "in flush",
-                                "in close"};
   for (const auto& [id, wait] : waits_) {
     const Client& client = clients_.at(id);
     RunEntry& entry = runs_.at(client.run);
@@ -77,7 +81,7 @@ void Core::on(event::Tick& /*event*/) {
     const bool is_other_run = entry.run->pending_steps() == 0 && !entry.run->is_deserted();
     log(action::Log::warning, entry,
         fmt::format("rank {} has waited {:.0f} s {}: {}", client.rank, now_s_ - wait.since_s,
-                    purposes.at(wait.question.index()),
+                    wait.purpose(),
                     is_other_run ? "another run is being written" : entry.member->describe_wait()));
   }
 }

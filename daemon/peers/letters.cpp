@@ -1,5 +1,7 @@
 #include "daemon/peers/letters.hpp"
 
+#include <cmath>
+
 #include "daemon/peers/wire_blocks.hpp"
 
 namespace offramp::peers {
@@ -30,6 +32,23 @@ wire::StoredTile flat(const core::StoredTile& tile) {
 }
 wire::Extent flat(const core::Extent& extent) {
   return {extent.address, extent.size_bytes, extent.crc32};
+}
+wire::Peak flat(const core::Figures::Peak& peak) {
+  return {peak.value, peak.member, peak.rank};
+}
+wire::Figures flat(const core::Figures& f) {
+  return {f.nodes,
+          f.connected_ranks,
+          f.waiting_ranks,
+          f.arena_bytes,
+          f.held_bytes,
+          f.accepted_bytes,
+          f.written_bytes,
+          f.accepted_bytes_per_s,
+          f.written_bytes_per_s,
+          flat(f.pending_steps),
+          flat(f.held_share),
+          flat(f.wait_s)};
 }
 
 // A struct is given by its address, which holds to the end of the statement.
@@ -82,7 +101,8 @@ class Packer {
 
   Offset<wire::View> pack(const message::View& m) { return wire::CreateView(b_, list(m.absences)); }
   Offset<wire::Beat> pack(const message::Beat& m) {
-    return wire::CreateBeat(b_, m.laggard.frontier, m.laggard.member, m.laggard.rank, m.has_moved);
+    return wire::CreateBeat(b_, m.laggard.frontier, m.laggard.member, m.laggard.rank, m.has_moved,
+                            at(flat(m.figures)));
   }
   Offset<wire::Gathered> pack(const message::Gathered& m) {
     return wire::CreateGathered(b_, m.frontier, list(m.shares), m.resumed_from.value_or(-1));
@@ -143,6 +163,26 @@ class Unpacker {
     return number;
   }
 
+  core::Figures figures(const wire::Figures* f) const {
+    if (f == nullptr) return {};
+    const auto peak = [&](const wire::Peak& of) {
+      check_sense(std::isfinite(of.value()));
+      return core::Figures::Peak{of.value(), member(of.member()), of.rank()};
+    };
+    return {f->nodes(),
+            f->connected_ranks(),
+            f->waiting_ranks(),
+            f->arena_bytes(),
+            f->held_bytes(),
+            f->accepted_bytes(),
+            f->written_bytes(),
+            f->accepted_bytes_per_s(),
+            f->written_bytes_per_s(),
+            peak(f->pending_steps()),
+            peak(f->held_share()),
+            peak(f->wait_s())};
+  }
+
   core::Message body(const wire::Letter& letter) const {
     if (const auto* m = letter.body_as_View()) {
       return message::View{map_to(*m->absences(), [&](const wire::Numbered* absence) {
@@ -150,7 +190,8 @@ class Unpacker {
       })};
     }
     if (const auto* m = letter.body_as_Beat()) {
-      return message::Beat{{m->frontier(), member(m->member()), m->rank()}, m->has_moved()};
+      return message::Beat{
+          {m->frontier(), member(m->member()), m->rank()}, m->has_moved(), figures(m->figures())};
     }
     if (const auto* m = letter.body_as_Gathered()) {
       return message::Gathered{m->frontier(), list(m->shares()),

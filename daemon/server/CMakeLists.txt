@@ -5,4 +5,5 @@ offramp_module(server
   USES offramp_config offramp_metrics offramp_output offramp_peers offramp_placement offramp_wire
        spdlog::spdlog
   PRIVATE nlohmann_json::nlohmann_json)
+target_sources(offramp_server PRIVATE inspection.cpp)
 target_compile_definitions(offramp_server PUBLIC OFFRAMP_VERSION="${PROJECT_VERSION}")

@@ -63,9 +63,12 @@ void Server::take_message(core::ClientId id, Client& client, const wire::Message
   } else if (message.body_as_AskStatus() != nullptr) {
     take_readings();
     connection.answer(asker.question, Status::ok, status_json());
-  } else if (message.body_as_Drain() != nullptr) {
+  } else if (const auto* order = message.body_as_Drain()) {
     client.drain_question = asker.question;
     drain();
+    if (order->ends_runs()) dismiss_ranks();
+  } else if (const auto* inspect = message.body_as_Inspect()) {
+    connection.answer(asker.question, Status::ok, inspection_json(inspect->first_step()));
   } else if (asker.question != 0) {
     connection.answer(asker.question, Status::state,
                       "offrampd " OFFRAMP_VERSION " is too old for this call");

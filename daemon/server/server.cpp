@@ -103,6 +103,7 @@ bool Server::serve() {
     if (core_ && core_->next_tick_s().value_or(INFINITY) <= now_s) feed(core::event::Tick{});
     if (monitor_.due_s() <= now_s) save_readings();
     watch_for_room();
+    note_rates();
   }
   leave_word(options_.runtime_directory, !first_loss_.empty(), summary_json());
   for (auto& [id, client] : clients_) {
@@ -233,6 +234,10 @@ void Server::take_signal() {
                  signal.ssi_signo);
     return;
   }
+  dismiss_ranks();
+}
+
+void Server::dismiss_ranks() {
   std::vector<core::ClientId> ranks;
   for (const auto& [id, client] : clients_) {
     if (client.run) ranks.push_back(id);
@@ -268,6 +273,7 @@ void Server::beat() {
   }
   if (!moved.empty()) moved.insert(moved.end(), queued.begin(), queued.end());
   for (const core::RunId id : moved) feed(core::event::Progress{id});
+  share_figures();
 }
 
 }  // namespace offramp::server

@@ -28,6 +28,7 @@
 #include "daemon/server/connection.hpp"
 #include "daemon/server/exposures.hpp"
 #include "daemon/server/listener.hpp"
+#include "daemon/server/rate_meter.hpp"
 #include "daemon/server/segment_store.hpp"
 
 namespace offramp::server {
@@ -82,6 +83,8 @@ class Server {
     std::set<std::string> said = {};  // so that a warning is logged once
     std::size_t writing_count = 0;
     std::uint64_t progress = 0;
+    RateMeter accepted = {};
+    RateMeter written = {};
     std::uint64_t plan_count = 0;
     std::uint64_t fired_count = 0;
     std::deque<core::action::Fire> fired = {};  // the latest
@@ -117,6 +120,7 @@ class Server {
   void watch_for_room();
   void take_signal();
   void drain();
+  void dismiss_ranks();
   void beat();
   bool should_leave();
   // nullptr if the client is gone.
@@ -170,7 +174,13 @@ class Server {
   void await_ticket();
   void accept_ticket(const peers::Ticket& ticket, const peers::Card& card);
 
+  // inspection.cpp
+  std::string inspection_json(std::int64_t first_step) const;
+
   // status.cpp
+  void note_rates();
+  core::Figures figures_of(const core::RunStatus& run) const;
+  void share_figures();
   std::string status_json() const;
   std::string summary_json() const;
   // nullptr if none is wanted.
@@ -266,6 +276,8 @@ class Server {
   bool is_draining_ = false;
   std::uint64_t run_count_ = 0;
   core::Tally tally_{};  // of the runs that have ended, and have no report
+  std::uint64_t reported_run_count_ = 0;
+  core::Tally reported_tally_{};
   std::string first_loss_;
 
   metrics::Instruments instruments_{options_.node};

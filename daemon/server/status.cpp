@@ -3,14 +3,13 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
+#include <cmath>
 
+#include "daemon/server/json.hpp"
 #include "daemon/server/server.hpp"
 
 namespace offramp::server {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json json_of(const core::Tally& tally) {
   Json steps;
@@ -21,13 +20,25 @@ Json json_of(const core::Tally& tally) {
   return steps;
 }
 
-std::string text_of(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-template <typename T>
-Json unless(bool is_absent, const T& value) {
-  return is_absent ? Json() : Json(value);
+Json json_of(const core::Figures& figures, const core::RunPolicy& policy) {
+  const auto peak = [&](const core::Figures::Peak& of, Json value) {
+    value["node"] = policy.members.at(of.member).node;
+    return unless(of.value < 0, value);
+  };
+  return {{"nodes", figures.nodes},
+          {"connected_ranks", figures.connected_ranks},
+          {"waiting_ranks", figures.waiting_ranks},
+          {"arena_bytes", figures.arena_bytes},
+          {"held_bytes", figures.held_bytes},
+          {"accepted_bytes", figures.accepted_bytes},
+          {"written_bytes", figures.written_bytes},
+          {"accepted_bytes_per_s", std::llround(figures.accepted_bytes_per_s)},
+          {"written_bytes_per_s", std::llround(figures.written_bytes_per_s)},
+          {"longest_queue",
+           peak(figures.pending_steps, {{"steps", std::llround(figures.pending_steps.value)}})},
+          {"fullest_arena", peak(figures.held_share, {{"held_share", figures.held_share.value}})},
+          {"slowest_rank", peak(figures.wait_s, {{"rank", figures.wait_s.rank},
+                                                 {"wait_s", figures.wait_s.value}})}};
 }
 
 Json json_of(const std::deque<core::action::Fire>& fired) {
@@ -58,10 +69,48 @@ os::Workers::Completion try_reporting(Write write) {
 
 }  // namespace
 
+void Server::note_rates() {
+  const double now_s = os::now_s();
+  for (auto& [id, run] : runs_) {
+    run.accepted.note(monitor_.accepted_bytes(id), now_s);
+    run.written.note(run.outputs->progress(), now_s);
+  }
+}
+
+core::Figures Server::figures_of(const core::RunStatus& run) const {
+  const Run& own = runs_.at(run.id);
+  const core::Arena& arena = core_->arena();
+  const metrics::Monitor::Latest& latest = monitor_.latest(run.id);
+  const double now_s = os::now_s();
+  const double held_share =
+      static_cast<double>(arena.held_bytes()) / static_cast<double>(arena.capacity_bytes());
+  return {.nodes = 1,
+          .connected_ranks = run.connected_ranks,
+          .waiting_ranks = run.waiting_ranks,
+          .arena_bytes = settings_->arena_bytes,
+          .held_bytes = arena.held_bytes(),
+          .accepted_bytes = monitor_.accepted_bytes(run.id),
+          .written_bytes = own.outputs->progress(),
+          .accepted_bytes_per_s = own.accepted.per_s(now_s),
+          .written_bytes_per_s = own.written.per_s(now_s),
+          .pending_steps = {static_cast<double>(run.pending_steps), own.self},
+          .held_share = {held_share, own.self},
+          .wait_s = {latest.step < 0 ? -1 : latest.most_s, own.self, latest.slowest_rank}};
+}
+
+void Server::share_figures() {
+  if (!core_) return;
+  monitor_.catch_up(os::now_s());
+  for (const core::RunStatus& run : core_->status()) {
+    if (run.figures && runs_.contains(run.id)) feed(core::event::Measured{run.id, figures_of(run)});
+  }
+}
+
 std::string Server::status_json() const {
   constexpr std::size_t max_list_bytes = proto::max_message_bytes / 4;
   Json status{{"pid", getpid()},
               {"node", options_.node},
+              {"job", job_json()},
               {"stager", options_.is_stager},
               {"version", OFFRAMP_VERSION},
               {"metrics_url", unless(exporter_.url().empty(), exporter_.url())},
@@ -73,11 +122,7 @@ std::string Server::status_json() const {
               {"run_count", runs_.size()},
               {"runs", Json::array()}};
   if (!core_) return text_of(status);
-  const core::Arena& arena = core_->arena();
-  status["arena"] = {{"bytes", settings_->arena_bytes},
-                     {"workspace_bytes", workspace_bytes_},
-                     {"used_bytes", arena.used_bytes()},
-                     {"peak_bytes", arena.peak_bytes()}};
+  status["arena"] = arena_json(core_->arena(), settings_->arena_bytes, workspace_bytes_);
   for (const core::RunStatus& run : core_->status()) {
     if (text_of(status["runs"]).size() > max_list_bytes) break;
     const Run& own = runs_.at(run.id);
@@ -102,6 +147,11 @@ std::string Server::status_json() const {
          {"event_count", own.fired_count},
          {"events", json_of(own.fired)},
          {"peers", nullptr}});
+    const core::RunPolicy& policy = core_->policy(run.id);
+    const core::Figures here = figures_of(run);
+    const core::Figures all = run.figures.value_or(here);
+    status["runs"].back()["this_node"] = json_of(here, policy);
+    status["runs"].back()["all_nodes"] = unless(all.nodes == 0, json_of(all, policy));
     if (own.contacts == nullptr) continue;
     status["runs"].back()["peers"] = {{"member", own.self},
                                       {"members", run.member_count},
@@ -116,9 +166,11 @@ std::string Server::status_json() const {
 }
 
 std::string Server::summary_json() const {
-  return text_of({{"runs", run_count_},
-                  {"steps", json_of(tally_)},
-                  {"error", first_loss_.empty() ? Json() : Json(first_loss_)}});
+  return text_of(
+      {{"runs", run_count_},
+       {"steps", json_of(tally_)},
+       {"reported", {{"runs", reported_run_count_}, {"steps", json_of(reported_tally_)}}},
+       {"error", first_loss_.empty() ? Json() : Json(first_loss_)}});
 }
 
 std::shared_ptr<os::Report> Server::make_report(const Meeting& meeting, bool has_peers) const {
@@ -158,10 +210,10 @@ void Server::account_for(const Run& run, const core::action::RunEnded& ended) {
   const std::string loss =
       is_whole ? "" : fmt::format("run '{}': {}", run.outputs->name(), ended.text);
   if (first_loss_.empty()) first_loss_ = loss;
-  if (run.report == nullptr) {
-    ++run_count_;
-    for (std::size_t i = 0; i < tally_.size(); ++i) tally_[i] += ended.tally[i];
-  } else if (run.has_led) {
+  ++(run.report == nullptr ? run_count_ : reported_run_count_);
+  core::Tally& tally = run.report == nullptr ? tally_ : reported_tally_;
+  for (std::size_t i = 0; i < tally.size(); ++i) tally[i] += ended.tally[i];
+  if (run.report != nullptr && run.has_led) {
     const std::string outcome =
         text_of({{"steps", json_of(ended.tally)}, {"error", unless(is_whole, loss)}});
     workers_.submit(

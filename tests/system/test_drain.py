@@ -1,5 +1,6 @@
 """`offramp drain` and `offramp stop`, whose exit status must tell the truth about the steps."""
 
+import contextlib
 import json
 import os
 import signal
@@ -7,8 +8,9 @@ import subprocess
 
 from support.daemons import stalled, started_daemon, stopped
 from support.data import assert_same, noise, states, stored
-from support.ranks import Job
+from support.ranks import DAEMON, Job, fails
 from support.sandbox import TIMEOUT_S, wait_until
+from support.terminal import offramp_on_terminal
 
 JOB = {"SLURM_JOB_ID": "4711"}
 
@@ -71,6 +73,31 @@ def test_drain_gives_up_on_a_stopped_daemon_and_tells_of_a_killed_one(sandbox):
             os.kill(daemon.pid, signal.SIGKILL)
         daemon.wait(TIMEOUT_S)
     assert "the daemon has died" in drain(sandbox, status=1)["error"]
+
+
+def test_stop_saves_what_live_ranks_had_ended_and_shows_its_progress(sandbox):
+    with Job(sandbox, env=JOB) as job:
+        assert "serve 4711: give --job or --all" in drain(sandbox, status=2)["error"]
+        with contextlib.ExitStack() as stall:
+            stall.enter_context(stalled(sandbox, 0))
+            write_step(job[0], 0)
+            with offramp_on_terminal(sandbox, "stop", "--job", "4711", columns=50) as terminal:
+                terminal.wait_for("\r[..........] 1 pending, 0 B written; run 'sim': s\x1b[K")
+                stall.close()
+                assert terminal.finish() == 0
+                assert terminal.text().endswith("\r\x1b[K\x1b[32mdrained\x1b[0m: 1 durable\r\n")
+        with fails(DAEMON, "told to stop"):
+            job.close()
+    assert_same(stored(sandbox, 0, "u"), noise([1000], seed=0))
+
+
+def test_stop_counts_the_steps_of_a_daemon_that_offramp_run_started(sandbox):
+    with Job(sandbox, prefix=[sandbox.bin / "offramp", "run", "--"]) as job:
+        write_step(job[0], 0)
+        result = sandbox.offramp("stop", "--job", sandbox.status()["job"])
+        assert result.stdout == "drained: 1 durable\n"
+        with fails(DAEMON):
+            job.close()
 
 
 def test_drain_all_ends_every_daemon(sandbox):

@@ -1,9 +1,11 @@
 // The commands of `offramp`. Each returns its exit status, or throws an error for main to print.
 #pragma once
 
+#include <cstdio>
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -11,6 +13,11 @@ namespace offramp::cli {
 
 using Json = nlohmann::ordered_json;
 using Flags = std::map<std::string, std::string>;  // keys of [daemon]
+
+// Exits with 2, as a fault in the command line does.
+struct WrongUse : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 // stager_launcher may be empty.
 int run(Flags flags, const std::string& stager_launcher, const std::vector<std::string>& command,
@@ -21,12 +28,32 @@ int ls(const std::filesystem::path& directory, bool as_json);
 int verify(const std::filesystem::path& directory, bool as_json);
 // With no destination, it is beside the directory.
 int merge(const std::filesystem::path& directory, std::filesystem::path destination, bool as_json);
-int status(bool as_json);
+int doctor(const std::filesystem::path& directory, const Flags& flags, bool as_json);
+
+// In these an empty job stands for all.
+int status(const std::string& job, bool as_json);
+int inspect(const std::string& job, std::int64_t first_step, bool as_json);
+
+struct TopOptions {
+  std::string job;
+  double interval_s = 1;
+  std::size_t count = 0;  // 0: until it is ended
+};
+int top(const TopOptions& options, bool as_json);
+
+struct LogOptions {
+  std::string job;
+  std::size_t line_count = 0;  // 0: all
+  std::string level = "debug";
+  bool follows = false;
+};
+int logs(const LogOptions& options, bool as_json);
 
 struct DrainOptions {
   std::string job;  // empty: this shell's
   bool is_for_all = false;
-  double timeout_s = 0;  // 0: no deadline
+  bool ends_runs = false;  // `offramp stop`
+  double timeout_s = 0;    // 0: no deadline
 };
 int drain(const DrainOptions& options, bool as_json);
 
@@ -35,7 +62,10 @@ void print(const Json& json);
 // With control characters made visible, so that a name cannot steer the terminal.
 std::string printable(const std::string& text);
 
-// "3 durable, 1 failed", from an object of counts.
-std::string describe_counts(const Json& steps);
+// "3 durable, 1 failed", from an object of counts. Losses stand out if it is for a terminal.
+std::string describe_counts(const Json& steps, std::FILE* stream = nullptr);
+
+// "1 step", "2 steps".
+std::string counted(std::uint64_t count, const std::string& noun);
 
 }  // namespace offramp::cli

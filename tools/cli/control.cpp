@@ -12,9 +12,14 @@ namespace offramp::cli {
 namespace {
 
 constexpr std::uint32_t question = 1;
-constexpr double answer_timeout_s = 10;
 
 }  // namespace
+
+std::string daemon_program() {
+  const char* chosen = std::getenv("OFFRAMP_DAEMON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename("offrampd");
+}
 
 os::Fd open_runtime_folder() {
   const proto::Address address = proto::local_address();
@@ -33,6 +38,11 @@ std::vector<std::string> list_sockets() {
   }
   std::sort(sockets.begin(), sockets.end());
   return sockets;
+}
+
+std::string socket_of(const std::string& job) {
+  if (!job.empty()) setenv("OFFRAMP_JOB", job.c_str(), 1);
+  return proto::local_address().socket_name.data();
 }
 
 template <typename Build>
@@ -68,8 +78,12 @@ void Control::ask_status() {
   ask(wire::CreateAskStatus);
 }
 
-void Control::drain() {
-  ask(wire::CreateDrain);
+void Control::ask_contents(std::int64_t first_step) {
+  ask([&](auto& builder) { return wire::CreateInspect(builder, first_step); });
+}
+
+void Control::drain(bool ends_runs) {
+  ask([&](auto& builder) { return wire::CreateDrain(builder, ends_runs); });
 }
 
 std::optional<Json> Control::await_summary(double timeout_s) {
@@ -96,8 +110,12 @@ std::optional<std::string> Control::await_answer(double timeout_s) {
 
 std::string Control::require_answer() {
   if (std::optional<std::string> text = await_answer(answer_timeout_s)) return *text;
-  throw Error(Status::daemon, fmt::format("the daemon at {} (process {}) has not answered in {} s",
-                                          name_, pid(), answer_timeout_s));
+  throw Error(Status::daemon, describe_silence(answer_timeout_s));
+}
+
+std::string Control::describe_silence(double timeout_s) const {
+  return fmt::format("the daemon at {} (process {}) has not answered in {:g} s", name_, pid(),
+                     timeout_s);
 }
 
 }  // namespace offramp::cli

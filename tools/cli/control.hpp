@@ -11,11 +11,18 @@
 
 namespace offramp::cli {
 
+inline constexpr double answer_timeout_s = 10;
+
+// OFFRAMP_DAEMON, or the offrampd beside this program.
+std::string daemon_program();
+
 // Of this user, as local_address has it.
 os::Fd open_runtime_folder();
 
 // The names of the sockets in it, in order.
 std::vector<std::string> list_sockets();
+// On this node. A job that is named becomes this process's own.
+std::string socket_of(const std::string& job);
 
 class Control {
  public:
@@ -27,12 +34,14 @@ class Control {
   pid_t pid() const { return proto::trusted_peer(socket_.get()); }
   Json status();
   void ask_status();
+  void ask_contents(std::int64_t first_step);
 
-  // Tells the daemon to leave when its runs have ended.
-  void drain();
+  // Tells the daemon to leave when its runs have ended, or to end them.
+  void drain(bool ends_runs = false);
   // The answer to what was last asked, which for drain is a summary of the runs. Nothing if it has
   // not come within timeout_s.
   std::optional<Json> await_summary(double timeout_s);
+  std::string describe_silence(double timeout_s) const;
 
  private:
   Control(os::Fd socket, std::string name) : socket_(std::move(socket)), name_(std::move(name)) {}

@@ -11,6 +11,7 @@
 #include "daemon/os/error.hpp"
 #include "daemon/output/parts.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/terminal.hpp"
 
 namespace offramp::cli {
 namespace {
@@ -213,8 +214,16 @@ int verify(const std::filesystem::path& directory, bool as_json) {
   Json steps = no_steps();
   std::uint64_t file_count = 0;
   std::uint64_t size_bytes = 0;
+  std::size_t step_count = 0;
+  std::size_t done_count = 0;
+  for (const auto& [name, manifest] : found.outputs) step_count += manifest.entries.size();
+  Progress progress;
   for (const auto& [name, manifest] : found.outputs) {
     for (const auto& [number, entry] : manifest.entries) {
+      progress.show(static_cast<double>(done_count) / static_cast<double>(step_count),
+                    fmt::format("checked {} of {} steps, {}", done_count, step_count,
+                                config::format_size(size_bytes)));
+      ++done_count;
       count(steps, name_of(entry.outcome.state));
       for (const output::ListedFile& file : output::files_of(entry)) {
         ++file_count;
@@ -225,6 +234,7 @@ int verify(const std::filesystem::path& directory, bool as_json) {
       }
     }
   }
+  progress.wipe();
   found.find_strays();
   if (as_json) {
     print({{"ok", found.problems.empty()},

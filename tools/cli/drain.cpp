@@ -1,12 +1,14 @@
-// `offramp drain`: tells daemons to leave, and waits for their word on what became of the steps.
+// `offramp drain` and `offramp stop`: they tell daemons to leave, and wait for their word on what
+// became of the steps.
 #include <fmt/format.h>
 
 #include <cmath>
 #include <fstream>
+#include <set>
 
 #include "daemon/config/size.hpp"
 #include "daemon/os/error.hpp"
-#include "tools/cli/control.hpp"
+#include "tools/cli/daemons.hpp"
 #include "tools/cli/terminal.hpp"
 
 namespace offramp::cli {
@@ -18,7 +20,8 @@ constexpr int exit_timeout = 3;
 // A daemon that has been told to leave.
 class Leaver {
  public:
-  Leaver(const os::Fd& folder, std::string socket) : folder_(folder), socket_(std::move(socket)) {
+  Leaver(const os::Fd& folder, std::string socket, bool ends_runs)
+      : folder_(folder), socket_(std::move(socket)), ends_runs_(ends_runs) {
     call();
   }
 
@@ -60,9 +63,11 @@ class Leaver {
  private:
   void call() {
     control_ = Control::dial(folder_, socket_);
+    // A successor knows nothing of this one's steps.
+    if (control_ && pid_ != 0 && control_->pid() != pid_) control_.reset();
     if (!control_) return find_remains();
     pid_ = control_->pid();
-    control_->drain();
+    control_->drain(ends_runs_);
   }
 
   // On a connection of its own, since a second question would withdraw the first.
@@ -93,6 +98,7 @@ class Leaver {
 
   const os::Fd& folder_;
   std::string socket_;
+  bool ends_runs_;
   std::optional<Control> control_;
   std::optional<Control> asking_;
   pid_t pid_ = 0;
@@ -152,8 +158,11 @@ Json verdict_of(const std::vector<Leaver>& leavers, const Backlog& backlog) {
       for (const Json& run : leaver.runs()) count(run["steps"]);
       runs += leaver.runs().size();
     } else if (const Json& summary = leaver.summary(); summary.is_object()) {
-      count(summary.value("steps", Json::object()));
-      runs += summary.value("runs", std::uint64_t{0});
+      // The runs that report to `offramp run` are counted apart.
+      for (const Json& part : {summary, summary.value("reported", Json::object())}) {
+        count(part.value("steps", Json::object()));
+        runs += part.value("runs", std::uint64_t{0});
+      }
       if (error.is_null()) error = summary.value("error", Json());
     }
   }
@@ -167,34 +176,46 @@ Json verdict_of(const std::vector<Leaver>& leavers, const Backlog& backlog) {
           {"waits_for", timed_out ? Json(backlog.waits_for) : Json()}};
 }
 
+// In a login shell, silence about the daemons of jobs would pass for their being drained.
+void insist_on_job() {
+  const Survey found = survey("", 1);
+  std::set<std::string> jobs;
+  for (const Json& daemon : found.daemons) {
+    if (daemon.at("job").is_string()) jobs.insert(daemon.at("job").get<std::string>());
+  }
+  if (jobs.empty()) return;
+  throw WrongUse(
+      fmt::format("this shell is in no job, but your daemons here serve {}: give --job or --all",
+                  fmt::join(jobs, ", ")));
+}
+
 }  // namespace
 
 int drain(const DrainOptions& options, bool as_json) {
   const os::Fd folder = open_runtime_folder();
-  if (!options.job.empty()) setenv("OFFRAMP_JOB", options.job.c_str(), 1);
   const std::vector<std::string> sockets =
-      options.is_for_all ? list_sockets()
-                         : std::vector<std::string>{proto::local_address().socket_name.data()};
+      options.is_for_all ? list_sockets() : std::vector<std::string>{socket_of(options.job)};
   std::vector<Leaver> leavers;
   for (const std::string& socket : sockets) {
-    Leaver leaver(folder, socket);
+    Leaver leaver(folder, socket, options.ends_runs);
     // The remains of other jobs may be of any age.
     if (options.is_for_all ? leaver.is_waited_for() : leaver.is_known())
       leavers.push_back(std::move(leaver));
   }
+  if (leavers.empty() && *proto::job_name() == '\0') insist_on_job();
   const Backlog backlog = await_all(leavers, options.timeout_s);
   const Json verdict = verdict_of(leavers, backlog);
 
   if (as_json) {
     print(verdict);
   } else if (leavers.empty()) {
-    fmt::print("no such daemon runs on this node, so there is nothing to wait for\n");
+    fmt::print("{}\n", describe_absence(options.is_for_all ? "" : proto::job_name()));
   } else if (verdict["runs"] != 0 || verdict["ok"] == true) {
     fmt::print("{}: {}\n",
                verdict["ok"] == true          ? styled(Style::good, "drained")
                : verdict["timed_out"] == true ? styled(Style::warning, "not drained")
                                               : styled(Style::bad, "drained, with losses"),
-               describe_counts(verdict["steps"]));
+               describe_counts(verdict["steps"], stdout));
   }
   std::fflush(stdout);
   if (!verdict["error"].is_null()) fmt::print(stderr, "offramp: {}\n", printable(verdict["error"]));

@@ -1,5 +1,4 @@
-// The `offramp` command line. The exit status is 0 for success, 1 for a failure and 2 for a wrong
-// use; `run` passes on its command's.
+// The `offramp` command line. The help, the man page and the completions all come from here.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -8,6 +7,7 @@
 #include "daemon/config/load.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/report.hpp"
+#include "tools/manual/generate.hpp"
 
 namespace {
 
@@ -33,6 +33,124 @@ std::string judge_seconds(const std::string& text) {
 // A script's unset variable must not come to mean another job.
 std::string judge_name(const std::string& text) {
   return text.empty() ? "it is empty" : "";
+}
+
+std::string judge_count(const std::string& text) {
+  const bool is_fine = !text.empty() && text.size() <= 18 && (text == "0" || text[0] != '0') &&
+                       text.find_first_not_of("0123456789") == std::string::npos;
+  return is_fine ? "" : fmt::format("'{}' is not a whole number from 0 up", text);
+}
+
+// The commands that look at daemons and the node, or steer them.
+class Operations {
+ public:
+  using Add = std::function<CLI::App*(const char* name, const char* help)>;
+
+  explicit Operations(const Add& add) {
+    const auto define = [&](const char* name, const char* help, Action action) {
+      return actions_.emplace_back(add(name, help), std::move(action)).first;
+    };
+    constexpr const char* only = "Only this job's daemons";
+
+    CLI::App* command =
+        define("status", "Show your daemons on this node, and their runs on all nodes",
+               [this](bool as_json) { return cli::status(job_, as_json); });
+    add_job(*command, job_, only);
+
+    command = define("top", "Show queues, rates and the slowest rank, live",
+                     [this](bool as_json) { return cli::top(top_, as_json); });
+    add_job(*command, top_.job, only);
+    add_seconds(*command, "--interval", top_.interval_s, "The time between looks; by default 1");
+    add_count(*command, "-n,--count", top_.count, "Print so many looks, and leave");
+    command->footer(
+        "Rates are over the last 10 s. For all nodes, arena and queue are the fullest node's.\n"
+        "The slowest rank is the one that offramp held longest in the latest step.");
+
+    command = define("inspect", "Show the steps, variables and ranks that are in the arena now",
+                     [this](bool as_json) { return cli::inspect(job_, first_step_, as_json); });
+    add_job(*command, job_, only);
+    add_count(*command, "--from", first_step_, "Leave out the steps before this one");
+
+    command = define("logs", "Print the log of your daemons on this node",
+                     [this](bool as_json) { return cli::logs(logs_, as_json); });
+    add_job(*command, logs_.job, only);
+    add_count(*command, "-n,--lines", logs_.line_count, "Only the last so many lines");
+    command->add_flag("-f,--follow", logs_.follows, "Go on as the log grows");
+    command->add_option("--level", logs_.level, "Leave out what is less grave")
+        ->type_name("debug|info|warning|error")
+        ->check(CLI::IsMember({"debug", "info", "warning", "error"}).description(""));
+
+    add_drain_flags(*define("drain", "Wait until a job's daemon has written everything and left",
+                            [this](bool as_json) { return cli::drain(drain_, as_json); }));
+    add_drain_flags(*define("stop", "Disconnect a job's ranks on this node, and drain its daemon",
+                            [this](bool as_json) {
+                              drain_.ends_runs = true;
+                              return cli::drain(drain_, as_json);
+                            }));
+
+    command = define("doctor", "Check this node, a file system and Slurm, and name remedies",
+                     [this](bool as_json) { return cli::doctor(directory_, flags_, as_json); });
+    command->add_option("DIRECTORY", directory_, "Where the output is to go; by default here");
+    add_daemon_flags(*command, flags_);
+    command->footer("Run it as the job would run, such as `srun -N1 offramp doctor $SCRATCH`.");
+  }
+  Operations(const Operations&) = delete;
+  Operations& operator=(const Operations&) = delete;
+
+  // The exit status, if the command line named one of these.
+  std::optional<int> carry_out(bool as_json) const {
+    for (const auto& [command, action] : actions_) {
+      if (command->parsed()) return action(as_json);
+    }
+    return std::nullopt;
+  }
+
+ private:
+  using Action = std::function<int(bool as_json)>;
+
+  static void add_job(CLI::App& command, std::string& job, const char* help) {
+    command.add_option("--job", job, help)->type_name("ID")->check(judge_name);
+  }
+  static void add_seconds(CLI::App& command, const char* name, double& seconds, const char* help) {
+    command.add_option(name, seconds, help)->type_name("SECONDS")->check(judge_seconds);
+  }
+  template <typename Count>
+  static void add_count(CLI::App& command, const char* name, Count& count, const char* help) {
+    command.add_option(name, count, help)->type_name("N")->check(judge_count);
+  }
+  void add_drain_flags(CLI::App& command) {
+    add_job(command, drain_.job, "The job, if not this shell's");
+    command.add_flag("--all", drain_.is_for_all, "All your daemons on this node")
+        ->excludes("--job");
+    add_seconds(command, "--timeout", drain_.timeout_s,
+                "Give up waiting after so long, with exit status 3");
+    command.footer("Accepted steps are still written. The exit status is 0 only if none was lost.");
+  }
+
+  std::vector<std::pair<CLI::App*, Action>> actions_;
+  std::string job_;
+  std::int64_t first_step_ = 0;
+  cli::TopOptions top_;
+  cli::LogOptions logs_;
+  cli::DrainOptions drain_;
+  std::string directory_ = ".";
+  cli::Flags flags_;
+};
+
+// After the commands are added, since they would inherit the footer.
+void explain(CLI::App& app) {
+  manual::add_generate_flag(app, OFFRAMP_VERSION);
+  app.footer(R"(Exit status:
+  0  Success. `run` passes on its command's status if that is not 0.
+  1  A failure: a step is lost, a file is damaged, or a daemon does not answer.
+  2  A wrong use of the command.
+  3  `drain` or `stop` reached its deadline. The daemon goes on writing.
+
+Environment:
+  OFFRAMP_RUNTIME_DIR  The folder for sockets and logs; by default /tmp/offramp-UID.
+  OFFRAMP_JOB          This shell's job; by default the scheduler's id for it.
+  OFFRAMP_NODE         The node's name, in place of the host's.
+  NO_COLOR             If it is not empty, a terminal gets no colour either.)");
 }
 
 void report(const std::string& error, bool as_json) {
@@ -86,16 +204,8 @@ int dispatch(int argc, char** argv, bool& as_json) {
     reader->add_option("DIRECTORY", path, "An output's directory")->required();
   std::string destination;
   merge->add_option("DESTINATION", destination, "By default DIRECTORY-merged");
-  add("status", "Show your daemons on this node");
-  cli::DrainOptions draining;
-  CLI::App* drain = add("drain", "Wait until a job's daemon has written everything and left");
-  drain->add_option("--job", draining.job, "The job, if not this shell's")
-      ->type_name("ID")
-      ->check(judge_name);
-  drain->add_flag("--all", draining.is_for_all, "All your daemons on this node")->excludes("--job");
-  drain->add_option("--timeout", draining.timeout_s, "Give up waiting after so many seconds")
-      ->type_name("SECONDS")
-      ->check(judge_seconds);
+  Operations operations(add);
+  explain(app);
 
   try {
     app.parse(has_command ? static_cast<int>(dashes - argv) : argc, argv);
@@ -114,14 +224,14 @@ int dispatch(int argc, char** argv, bool& as_json) {
                               : fmt::format("Try `offramp {} --help`.\n", chosen[0]->get_name()));
     return 2;
   }
+  if (const std::optional<int> status = operations.carry_out(as_json)) return *status;
   if (run->parsed()) return cli::run(flags, launcher, command, as_json);
-  if (drain->parsed()) return cli::drain(draining, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
   if (merge->parsed()) return cli::merge(path, destination, as_json);
   if (reporter->parsed()) return cli::report_run(shown, as_json);
   if (watch->parsed()) return cli::watch_run(shown, as_json);
   if (ls->parsed()) return cli::ls(path, as_json);
-  return verify->parsed() ? cli::verify(path, as_json) : cli::status(as_json);
+  return cli::verify(path, as_json);
 }
 
 }  // namespace
@@ -131,6 +241,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): printin
   int status = 1;
   try {
     status = dispatch(argc, argv, as_json);
+  } catch (const cli::WrongUse& error) {
+    report(error.what(), as_json);
+    status = 2;
   } catch (const std::exception& error) {
     report(error.what(), as_json);
   }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "tools/cli/commands.hpp"
+#include "tools/cli/terminal.hpp"
 
 namespace offramp::cli {
 
@@ -17,12 +18,19 @@ std::string printable(const std::string& text) {
   return shown;
 }
 
-std::string describe_counts(const Json& steps) {
+std::string describe_counts(const Json& steps, std::FILE* stream) {
   std::vector<std::string> parts;
   for (const auto& [state, count] : steps.items()) {
-    if (count != 0) parts.push_back(count.dump() + " " + state);
+    if (count == 0) continue;
+    std::string& part = parts.emplace_back(count.dump() + " " + state);
+    if (stream == nullptr || state == "durable" || state == "pending") continue;
+    part = styled(state == "skipped" ? Style::warning : Style::bad, part, stream);
   }
   return parts.empty() ? "no steps" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string counted(std::uint64_t count, const std::string& noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 }  // namespace offramp::cli

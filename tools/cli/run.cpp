@@ -22,12 +22,6 @@ namespace fs = std::filesystem;
 constexpr double report_every_s = 5;
 constexpr useconds_t report_poll_us = 50'000;
 
-std::string daemon_program() {
-  const char* chosen = std::getenv("OFFRAMP_DAEMON");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
-  return fs::read_symlink("/proc/self/exe").replace_filename("offrampd");
-}
-
 std::vector<std::string> daemon_command(const Flags& flags) {
   std::vector<std::string> command{daemon_program(), "--quiet"};
   for (const auto& [name, value] : flags) command.push_back(fmt::format("--{}={}", name, value));
@@ -193,6 +187,7 @@ Json await_output(Control& control, const os::Fd& folder, const std::string& soc
   Json summary;
   try {
     summary = drain(control, folder, socket);
+    summary.erase("reported");  // the reports have those, and other nodes' too
   } catch (const Error&) {
     summary = {{"runs", nullptr},
                {"steps", nullptr},

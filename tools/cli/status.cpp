@@ -1,75 +1,98 @@
+// `offramp status`: one look at this user's daemons on the node, and at their runs on all nodes.
 #include <fmt/format.h>
 
-#include <set>
-
-#include "daemon/config/size.hpp"
-#include "daemon/os/error.hpp"
-#include "tools/cli/control.hpp"
+#include "tools/cli/daemons.hpp"
+#include "tools/cli/terminal.hpp"
 
 namespace offramp::cli {
 namespace {
 
-std::string text(const Json& value) {
-  return printable(value.get<std::string>());
+void row(const char* label, const std::string& text) {
+  if (!text.empty()) fmt::print("  {:6} {}\n", label, text);
+}
+
+void show_flow(const Json& figures, bool with_node) {
+  if (figures.at("accepted_bytes") == 0 && figures.at("written_bytes") == 0) return;
+  row("",
+      fmt::format("{} accepted ({}/s), {} written ({}/s)", size_of(figures.at("accepted_bytes")),
+                  size_of(figures.at("accepted_bytes_per_s")), size_of(figures.at("written_bytes")),
+                  size_of(figures.at("written_bytes_per_s"))));
+  if (const std::string slowest = describe_slowest(figures, with_node); !slowest.empty()) {
+    row("", "held longest in the latest step: " + slowest);
+  }
+}
+
+void show_all_nodes(const Json& run) {
+  const Json& all = run.at("all_nodes");
+  if (all.is_null()) return row("job", "the other nodes have not been heard from yet");
+  row("job", fmt::format("{} of {} ranks connected, {} waiting, on {}",
+                         all.at("connected_ranks").dump(), run.at("ranks").dump(),
+                         all.at("waiting_ranks").dump(), counted(all.at("nodes"), "node")));
+  const Json& fullest = all.at("fullest_arena");
+  row("", fmt::format("arenas {} of {} in use{}", size_of(all.at("held_bytes")),
+                      size_of(all.at("arena_bytes")),
+                      all.at("held_bytes") == 0
+                          ? ""
+                          : fmt::format("; the fullest is {:.0f}%, on {}",
+                                        fullest.at("held_share").get<double>() * 100,
+                                        text_of(fullest.at("node")))));
+  if (const Json& queue = all.at("longest_queue"); queue.at("steps") != 0) {
+    row("", fmt::format("the longest queue is {}, on {}", counted(queue.at("steps"), "step"),
+                        text_of(queue.at("node"))));
+  }
+  show_flow(all, true);
+}
+
+void show_run(const Json& run) {
+  const bool has_peers = !run.at("peers").is_null();
+  row("run",
+      fmt::format("{}: {} of {} ranks connected{}, {} waiting; {}",
+                  styled(Style::heading, text_of(run.at("name"))), run.at("connected_ranks").dump(),
+                  run.at("ranks").dump(), has_peers ? " here" : "", run.at("waiting_ranks").dump(),
+                  describe_counts(run.at("steps"), stdout)));
+  row("", "in " + text_of(run.at("directory")));
+  show_flow(run.at("this_node"), false);
+  row("", text_of(run.at("waits_for")));
+  if (!has_peers) return;
+  row("peers", describe_peers(run));
+  row("", styled(Style::bad, text_of(run.at("peers").at("lost"))));
+  show_all_nodes(run);
 }
 
 void show(const Json& daemon) {
-  fmt::print("offrampd {} on {}, process {}{}\n", text(daemon["version"]), text(daemon["node"]),
-             daemon["pid"].dump(), daemon["draining"] == true ? ", draining" : "");
-  if (!daemon["cpus"].is_null()) {
-    fmt::print("  CPUs   {}{}\n", text(daemon["cpus"]),
-               daemon["low_priority"] == true ? ", at low priority beside the ranks" : "");
+  fmt::print("{}\n",
+             styled(Style::heading, fmt::format("offrampd {} on {}", text_of(daemon.at("version")),
+                                                describe_daemon(daemon))));
+  if (!daemon.at("cpus").is_null()) {
+    row("CPUs", text_of(daemon.at("cpus")) +
+                    (daemon.at("low_priority") == true
+                         ? ", " + styled(Style::warning, "at low priority beside the ranks")
+                         : ""));
   }
-  if (const Json& arena = daemon["arena"]; !arena.is_null()) {
-    fmt::print("  arena  {} of {} granted, {} at the peak\n",
-               config::format_size(arena["used_bytes"]), config::format_size(arena["bytes"]),
-               config::format_size(arena["peak_bytes"]));
-  }
-  fmt::print("  log    {}\n", text(daemon["log"]));
-  for (const Json& run : daemon["runs"]) {
-    fmt::print("  run    {}: {} of {} ranks connected, {} waiting; {}\n", text(run["name"]),
-               run["connected_ranks"].dump(), run["ranks"].dump(), run["waiting_ranks"].dump(),
-               describe_counts(run["steps"]));
-    fmt::print("         in {}\n", text(run["directory"]));
-    if (const std::string wait = text(run["waits_for"]); !wait.empty())
-      fmt::print("         {}\n", wait);
-  }
-  if (const std::size_t count = daemon["run_count"]; count > daemon["runs"].size()) {
-    fmt::print("  and {} more runs\n", count - daemon["runs"].size());
+  if (!daemon.at("arena").is_null()) row("arena", describe_arena(daemon.at("arena")));
+  row("log", text_of(daemon.at("log")));
+  if (!daemon.at("metrics_url").is_null()) row("scrape", text_of(daemon.at("metrics_url")));
+  for (const Json& run : daemon.at("runs")) show_run(run);
+  if (const std::size_t count = daemon.at("run_count"); count > daemon.at("runs").size()) {
+    fmt::print("  and {}\n", counted(count - daemon.at("runs").size(), "more run"));
   }
 }
 
 }  // namespace
 
-int status(bool as_json) {
-  const os::Fd folder = open_runtime_folder();
-  std::set<std::string> sockets;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(proto::local_address().directory.data())) {
-    if (entry.path().extension() == ".sock") sockets.insert(entry.path().filename());
-  }
-  Json daemons = Json::array();
-  int result = 0;
-  for (const std::string& socket : sockets) {
-    try {
-      if (std::optional<Control> control = Control::connect(folder, socket)) {
-        daemons.push_back(control->status());
-      }
-    } catch (const Error& error) {
-      if (error.status() == Status::not_found) continue;  // it was just leaving
-      fmt::print(stderr, "offramp: {}\n", printable(error.what()));
-      result = 1;
+int status(const std::string& job, bool as_json) {
+  const Survey found = survey(job);
+  if (as_json) {
+    print(found.daemons);
+  } else if (found.daemons.empty() && found.faults.empty()) {
+    fmt::print("{}\n", describe_absence(job));
+  } else {
+    for (const Json& daemon : found.daemons) {
+      if (&daemon != &found.daemons.front()) fmt::print("\n");
+      show(daemon);
     }
   }
-  if (as_json) {
-    print(daemons);
-  } else if (daemons.empty() && result == 0) {
-    fmt::print("no daemon of yours runs on this node; logs are in {}\n",
-               proto::local_address().directory.data());
-  } else {
-    std::for_each(daemons.begin(), daemons.end(), show);
-  }
-  return result;
+  return found.report_faults();
 }
 
 }  // namespace offramp::cli

@@ -1,0 +1,146 @@
+// `offramp logs`: the log that this user's daemons on the node share.
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <set>
+
+#include "daemon/os/error.hpp"
+#include "tools/cli/control.hpp"
+#include "tools/cli/terminal.hpp"
+
+namespace offramp::cli {
+namespace {
+
+constexpr useconds_t follow_us = 200'000;
+constexpr std::array<std::string_view, 4> levels{"debug", "info", "warning", "error"};
+
+// "2030-01-31 23:59:59.999 offrampd[17] info: text". What else reaches a daemon's standard error,
+// such as a library's last words, is text alone.
+struct Line {
+  explicit Line(const std::string& whole) : text(whole) {
+    constexpr std::size_t time_size = 23;
+    constexpr std::string_view mark = " offrampd[";
+    if (whole.find(mark) != time_size) return;
+    const std::size_t bracket = whole.find("] ", time_size);
+    const std::size_t colon = whole.find(": ", bracket);
+    if (colon == std::string::npos) return;
+    time = whole.substr(0, time_size);
+    pid = std::strtol(&whole[time_size + mark.size()], nullptr, 10);
+    level = whole.substr(bracket + 2, colon - bracket - 2);
+    text = whole.substr(colon + 2);
+  }
+
+  std::string time;
+  long pid = 0;
+  std::string level;
+  std::string text;
+};
+
+void show(const Line& line, bool as_json) {
+  const bool is_bare = line.time.empty();
+  if (as_json) {
+    return print({{"time", is_bare ? Json() : Json(line.time)},
+                  {"pid", is_bare ? Json() : Json(line.pid)},
+                  {"level", is_bare ? Json() : Json(line.level)},
+                  {"text", line.text}});
+  }
+  if (is_bare) return fmt::print("{}\n", printable(line.text));
+  const std::string level = printable(line.level);
+  fmt::print("{} offrampd[{}] {}: {}\n", printable(line.time), line.pid,
+             level == "error"     ? styled(Style::bad, level)
+             : level == "warning" ? styled(Style::warning, level)
+                                  : level,
+             printable(line.text));
+}
+
+// Gives each whole line once, and goes on to the new file when the log is rotated.
+class Tail {
+ public:
+  explicit Tail(std::filesystem::path path) : path_(std::move(path)) {}
+
+  template <typename Take>
+  void read(Take take) {
+    os::Fd latest(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!latest && errno != ENOENT) throw os_error("read " + path_.string());
+    read_on(take);
+    if (!latest || inode_of(latest) == inode_of(file_)) return;
+    file_ = std::move(latest);
+    read_on(take);
+  }
+  bool has_found() const { return bool(file_); }
+
+ private:
+  static ino_t inode_of(const os::Fd& file) {
+    struct stat status {};
+    return file && fstat(file.get(), &status) == 0 ? status.st_ino : 0;
+  }
+
+  template <typename Take>
+  void read_on(Take& take) {
+    std::array<char, 4096> piece{};
+    for (ssize_t size = 0; file_ && (size = ::read(file_.get(), piece.data(), piece.size())) > 0;) {
+      for (const char c : std::string_view(piece.data(), size)) {
+        c == '\n' ? take(Line(std::exchange(begun_, {}))) : begun_.push_back(c);
+      }
+    }
+  }
+
+  std::filesystem::path path_;
+  os::Fd file_;
+  std::string begun_;
+};
+
+}  // namespace
+
+int logs(const LogOptions& options, bool as_json) {
+  const os::Fd folder = open_runtime_folder();
+  const std::string socket = socket_of(options.job);
+  const std::filesystem::path stem =
+      std::filesystem::path(proto::local_address().directory.data()) /
+      socket.substr(0, socket.find('.'));
+
+  // A daemon's first line names its socket, but may have been rotated away.
+  std::set<long> job_pids;
+  if (const auto control = options.job.empty() ? std::nullopt : Control::dial(folder, socket))
+    job_pids.insert(control->pid());
+  const auto rank = [](std::string_view level) {
+    return std::find(levels.begin(), levels.end(), level);
+  };
+  std::deque<Line> lines;
+  std::size_t max_lines = options.line_count > 0 ? options.line_count : SIZE_MAX;
+  const auto take = [&](Line line) {
+    if (line.text.starts_with("version ") && line.text.ends_with(".sock")) {
+      job_pids.erase(line.pid);
+      if (line.text.ends_with("/" + socket)) job_pids.insert(line.pid);
+    }
+    if (!options.job.empty() && !job_pids.contains(line.pid)) return;
+    if (rank(line.level) < rank(options.level)) return;
+    lines.push_back(std::move(line));
+    if (lines.size() > max_lines) lines.pop_front();
+  };
+
+  Tail(stem.string() + ".1.log").read(take);
+  Tail tail(stem.string() + ".log");
+  tail.read(take);
+  if (!options.follows && !tail.has_found()) {
+    throw Error(Status::not_found,
+                fmt::format("there is no {}.log: no daemon of yours has run on this node, or it "
+                            "had another OFFRAMP_RUNTIME_DIR or OFFRAMP_NODE",
+                            stem.string()));
+  }
+  if (!options.follows && !options.job.empty() && job_pids.empty()) {
+    throw Error(Status::not_found,
+                fmt::format("{}.log has nothing of job {}", stem.string(), options.job));
+  }
+  for (max_lines = SIZE_MAX;; usleep(follow_us), tail.read(take)) {
+    for (const Line& line : std::exchange(lines, {})) show(line, as_json);
+    if (!options.follows || std::fflush(stdout) != 0) return 0;
+  }
+}
+
+}  // namespace offramp::cli

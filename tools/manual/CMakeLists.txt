@@ -1,0 +1,1 @@
+offramp_module(manual SOURCES completion.cpp man_page.cpp PRIVATE fmt::fmt)
