@@ -9,6 +9,7 @@
 #include "backends/hdf5/hdf5.hpp"
 #include "daemon/config/load.hpp"
 #include "daemon/os/process.hpp"
+#include "daemon/os/service.hpp"
 #include "daemon/server/log.hpp"
 #include "daemon/server/server.hpp"
 #include "daemon/storage.hpp"
@@ -58,18 +59,23 @@ int serve(server::Options options, bool quiet) {
   }
   if (options.is_stager) options.rendezvous = std::filesystem::absolute(settings.rendezvous);
   options.own_settings = settings;
+  if (!options.late_flags.empty()) options.late_flags = absolute(options.late_flags);
   os::prepare_process();
-  if (options.on_demand) os::detach();
+  os::Fd activated = os::take_activated_socket();
+  const bool detaches = options.on_demand && !activated;
+  if (detaches) os::detach();
 
   const proto::Address address = proto::local_address();
-  std::optional<server::Listener> listener = server::Listener::claim(address);
+  std::optional<server::Listener> listener =
+      activated ? server::Listener::adopt(address, std::move(activated))
+                : server::Listener::claim(address);
   if (!listener && options.on_demand) return 0;
   if (!listener) throw Error(Status::daemon, "a daemon already serves this user, node and job");
   options.node = address.node.data();
   options.runtime_directory = std::filesystem::absolute(address.directory.data());
   // Whoever started an on-demand daemon waits for its standard error to close, which this does.
   options.log_path = server::start_log(
-      address, options.on_demand
+      address, detaches
                    ? std::nullopt
                    : std::optional(quiet ? config::LogLevel::warning : config::LogLevel::debug));
   if (chdir("/") != 0) throw os_error("leave the working directory");
@@ -99,6 +105,9 @@ int run(int argc, char** argv) {
                "Go to the background, and leave when the runs have");
   app.add_flag("--stager", options.is_stager,
                "Be a dedicated node: write for the runs that come to the rendezvous");
+  app.add_option("--late-flags", options.late_flags,
+                 "A file of NAME=VALUE lines, read as a run opens, which beat the flags")
+      ->type_name("FILE");
   app.add_flag("--quiet", quiet, "Show only warnings and errors; the log file has the rest");
   for (const config::Flag& flag : config::daemon_flags()) {
     app.add_option_function<std::string>(

@@ -50,6 +50,15 @@ Address local_address() {
     gethostname(address.node.data(), address.node.size() - 1);
   }
 
+  // Outside a job, a name that a socket unit can spell: %H.sock.
+  const std::string_view host = address.node.data();
+  if (setting("OFFRAMP_NODE") == nullptr && *job_name() == '\0' && !host.empty() &&
+      host.find('/') == std::string_view::npos) {
+    std::snprintf(address.socket_name.data(), address.socket_name.size(), "%.64s.sock",
+                  host.data());
+    return address;
+  }
+
   // The hash tells daemons apart; the readable part is for whoever lists the directory.
   std::array<char, 48> readable{};
   for (std::size_t i = 0; i + 1 < readable.size() && address.node[i] != '\0'; ++i) {

@@ -6,3 +6,13 @@ offramp_module(os
   PRIVATE fmt::fmt)
 
 offramp_module(placement SOURCES placement.cpp PRIVATE fmt::fmt PkgConfig::HWLOC)
+
+option(OFFRAMP_SYSTEMD "Socket activation, readiness and the watchdog, through libsystemd" ON)
+if(OFFRAMP_SYSTEMD)
+  pkg_check_modules(SYSTEMD ${OFFRAMP_OPTIONAL} IMPORTED_TARGET libsystemd)
+endif()
+offramp_module(service SOURCES service.cpp USES offramp_os)
+if(OFFRAMP_SYSTEMD AND SYSTEMD_FOUND)
+  target_link_libraries(offramp_service PRIVATE PkgConfig::SYSTEMD)
+  target_compile_definitions(offramp_service PRIVATE OFFRAMP_HAS_SYSTEMD)
+endif()

@@ -72,7 +72,8 @@ Placement Topology::choose(int cores, const std::string& cpus,
                            const std::vector<std::string>& ranks) const {
   const hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(topology_.get());
   if (cores == 0) {
-    return {list_of(allowed), false, true, "output is synchronous: sharing the ranks' cores"};
+    return {cpus.empty() ? list_of(allowed) : cpus, false, true,
+            "output is synchronous: sharing the ranks' cores"};
   }
   if (!cpus.empty()) return {cpus, false, true, fmt::format("pinned to CPU {}, as asked", cpus)};
 

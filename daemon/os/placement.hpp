@@ -32,7 +32,7 @@ class Topology {
   void check(const std::string& cpus) const;
 
   // `cores` whole cores that no rank is bound to, unless `cpus` names them. With none to spare it
-  // is all cores at low priority, and with cores = 0 all at normal priority.
+  // is all cores at low priority, and with cores = 0 all, or `cpus`, at normal priority.
   Placement choose(int cores, const std::string& cpus, const std::vector<std::string>& ranks) const;
 
   // Sets the last so many of its cores aside for operators, if some are left to write.

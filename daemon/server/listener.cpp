@@ -49,19 +49,22 @@ os::Fd open_spare() {
   return os::Fd(open("/dev/null", O_RDONLY | O_CLOEXEC));
 }
 
+os::Fd open_directory(const proto::Address& address) {
+  os::Fd directory(proto::open_runtime_directory(address.directory.data()));
+  if (directory) return directory;
+  throw Error(Status::daemon,
+              fmt::format("cannot use the runtime folder {}: {}", address.directory.data(),
+                          proto::runtime_directory_fault(directory.get())));
+}
+
 }  // namespace
 
 std::optional<Listener> Listener::claim(const proto::Address& address) {
   Listener listener;
   listener.name_ = address.socket_name.data();
   const char* name = listener.name_.c_str();
-  const int directory = proto::open_runtime_directory(address.directory.data());
-  if (directory < 0) {
-    throw Error(Status::daemon,
-                fmt::format("cannot use the runtime folder {}: {}", address.directory.data(),
-                            proto::runtime_directory_fault(directory)));
-  }
-  listener.directory_ = os::Fd(directory);
+  listener.directory_ = open_directory(address);
+  const int directory = listener.directory_.get();
 
   const DirectoryTurn turn(listener.directory_);
   const os::Fd rival(proto::connect_to_daemon(directory, name));
@@ -81,8 +84,20 @@ std::optional<Listener> Listener::claim(const proto::Address& address) {
   return listener;
 }
 
+Listener Listener::adopt(const proto::Address& address, os::Fd socket) {
+  open_directory(address);  // for the log
+  // Listening again makes this process the one that callers see as their peer.
+  if (fcntl(socket.get(), F_SETFL, O_NONBLOCK) != 0 || listen(socket.get(), SOMAXCONN) != 0) {
+    throw os_error("listen at the service manager's socket", errno, Status::daemon);
+  }
+  Listener listener;
+  listener.socket_ = std::move(socket);
+  listener.spare_ = open_spare();
+  return listener;
+}
+
 Listener::~Listener() {
-  if (!socket_) return;
+  if (!socket_ || !directory_) return;
   const DirectoryTurn turn(directory_);
   if (inode_of(directory_, name_) == inode_) unlinkat(directory_.get(), name_.c_str(), 0);
 }

@@ -17,6 +17,9 @@ class Listener {
   // Nothing if a live daemon has the address. Throws Error.
   static std::optional<Listener> claim(const proto::Address& address);
 
+  // A service manager's socket, which outlives the daemon. Throws Error.
+  static Listener adopt(const proto::Address& address, os::Fd socket);
+
   Listener(Listener&&) = default;
   Listener& operator=(Listener&&) = delete;
   ~Listener();
@@ -34,7 +37,7 @@ class Listener {
  private:
   Listener() = default;
 
-  os::Fd directory_;
+  os::Fd directory_;  // none if the socket is adopted
   std::string name_;
   os::Fd socket_;
   ino_t inode_ = 0;

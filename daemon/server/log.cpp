@@ -7,8 +7,25 @@
 #include <unistd.h>
 
 #include "daemon/os/handles.hpp"
+#include "daemon/os/service.hpp"
 
 namespace offramp::server {
+namespace {
+
+// The journal takes a line's priority from a prefix, and adds the time and the name itself.
+class JournalFormatter : public spdlog::formatter {
+ public:
+  void format(const spdlog::details::log_msg& message, spdlog::memory_buf_t& line) override {
+    constexpr std::string_view syslog_priorities = "7764322";  // by spdlog's level
+    fmt::format_to(std::back_inserter(line), "<{}>{}\n", syslog_priorities.at(message.level),
+                   message.payload);
+  }
+  std::unique_ptr<spdlog::formatter> clone() const override {
+    return std::make_unique<JournalFormatter>();
+  }
+};
+
+}  // namespace
 
 std::string start_log(const proto::Address& address, std::optional<config::LogLevel> stderr_level) {
   constexpr std::size_t max_file_bytes = std::size_t{4} << 20;
@@ -23,6 +40,9 @@ std::string start_log(const proto::Address& address, std::optional<config::LogLe
   if (stderr_level) {
     logger->sinks().push_back(std::make_shared<spdlog::sinks::stderr_sink_mt>());
     logger->sinks().back()->set_pattern("offrampd: %l: %v");
+    if (os::is_logging_to_journal()) {
+      logger->sinks().back()->set_formatter(std::make_unique<JournalFormatter>());
+    }
     logger->sinks().back()->set_level(level_of(*stderr_level));
   } else {
     dup2(os::Fd(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)).get(), STDERR_FILENO);

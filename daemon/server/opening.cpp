@@ -9,6 +9,7 @@
 //   4. Each daemon checks the directories and starts the run. When all have, rank 0 is answered.
 #include <spdlog/spdlog.h>
 
+#include <fstream>
 #include <numeric>
 #include <random>
 
@@ -48,12 +49,23 @@ std::set<std::string> patterns_to_match(const config::Config& config) {
   return patterns;
 }
 
+// What a scheduler knows only after it has started the daemon, such as the job's CPUs.
+std::map<std::string, std::string> own_flags(const Options& options) {
+  std::map<std::string, std::string> flags = options.flags;
+  std::ifstream file(options.late_flags);
+  for (std::string name, value; std::getline(file, name, '=') && std::getline(file, value);) {
+    flags[name] = value;
+  }
+  return flags;
+}
+
 }  // namespace
 
 config::Config Server::load_config(config::Sources sources) const {
   // What this daemon was started with beats what came with the run.
   for (const auto& [name, value] : options_.environment) sources.environment[name] = value;
-  for (const auto& [name, value] : options_.flags) sources.flags[name] = value;
+  const std::map<std::string, std::string> flags = own_flags(options_);
+  for (const auto& [name, value] : flags) sources.flags[name] = value;
   // A stager's is a finished path, in which a '$' starts no variable.
   if (options_.is_stager) sources.flags["rendezvous"] = ".";
   sources.codecs = codecs_;
@@ -61,7 +73,7 @@ config::Config Server::load_config(config::Sources sources) const {
   if (options_.is_stager) {
     config.daemon.cores = static_cast<int>(stager_cores());
     config.daemon.analysis_cores = 0;
-    if (!options_.flags.contains("cpus")) config.daemon.cpus.clear();
+    if (!flags.contains("cpus")) config.daemon.cpus.clear();
   }
   topology_.check(config.daemon.cpus);
   for (auto& [path, notes] : config.description.objects) {

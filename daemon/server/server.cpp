@@ -76,6 +76,7 @@ void Server::watch(int fd, std::uint64_t token) {
 
 bool Server::serve() {
   std::array<epoll_event, 64> ready{};
+  service_.say_ready();
   while (!should_leave()) {
     const int count = epoll_wait(epoll_.get(), ready.data(), ready.size(), wait_ms());
     look_in_mailboxes();
@@ -99,6 +100,7 @@ bool Server::serve() {
       }
     }
     const double now_s = os::now_s();
+    service_.show_life(now_s);
     if (now_s >= next_beat_s_) beat();
     if (core_ && core_->next_tick_s().value_or(INFINITY) <= now_s) feed(core::event::Tick{});
     if (monitor_.due_s() <= now_s) save_readings();
@@ -113,7 +115,7 @@ bool Server::serve() {
   return first_loss_.empty();
 }
 
-// With no question open and no peer there is no timer but for one that saves the last
+// With no question, peer or watchdog there is no timer but for one that saves the last
 // readings. So an idle daemon never wakes.
 int Server::wait_ms() {
   double wake_s = core_ ? core_->next_tick_s().value_or(INFINITY) : INFINITY;
@@ -122,6 +124,7 @@ int Server::wait_ms() {
   }
   if (!listened_.empty()) wake_s = std::min(wake_s, os::now_s() + mail_poll_s);
   wake_s = std::min(wake_s, monitor_.due_s());
+  wake_s = std::min(wake_s, service_.next_sign_of_life_s());
   if (network_.is_lingering()) wake_s = std::min(wake_s, os::now_s() + linger_poll_s);
   if (std::any_of(clients_.begin(), clients_.end(),
                   [](const auto& entry) { return entry.second.connection.has_open_question(); })) {
@@ -250,6 +253,7 @@ void Server::dismiss_ranks() {
 
 void Server::drain() {
   is_draining_ = true;
+  service_.say_draining();
   if (sign_) sign_->stop();
   if (core_) feed(core::event::Drain{});
 }

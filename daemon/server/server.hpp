@@ -21,6 +21,7 @@
 #include "daemon/metrics/trace_file.hpp"
 #include "daemon/os/placement.hpp"
 #include "daemon/os/report.hpp"
+#include "daemon/os/service.hpp"
 #include "daemon/os/workers.hpp"
 #include "daemon/output/run_outputs.hpp"
 #include "daemon/peers/network.hpp"
@@ -37,6 +38,7 @@ struct Options {
   bool on_demand = false;                          // leave when the runs have
   std::map<std::string, std::string> flags;        // as config::Sources has them
   std::map<std::string, std::string> environment;  // its own, which beats a run's
+  output::Path late_flags;                         // a file with more, read as a run opens
   bool is_stager = false;
   output::Path rendezvous;  // a stager's
   output::Path runtime_directory;
@@ -244,6 +246,7 @@ class Server {
   const output::Backends& backends_;
   std::set<config::Codec> codecs_;
   os::Topology topology_;
+  os::Service service_;
   os::Fd epoll_;
   os::Fd signals_;
   std::vector<std::uint8_t> inbox_;

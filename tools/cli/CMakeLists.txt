@@ -13,6 +13,8 @@ target_compile_definitions(offramp_command PRIVATE OFFRAMP_VERSION="${PROJECT_VE
 # The work is done in the modules. Optimising what is left takes long and gains nothing.
 target_compile_options(offramp_command PRIVATE -O0)
 target_sources(offramp_command PRIVATE children.cpp)
+target_sources(offramp_command PRIVATE slurm.cpp)
+target_link_libraries(offramp_command PRIVATE offramp_allocation)
 install(TARGETS offramp_command)
 
 add_subdirectory(page)

@@ -58,7 +58,7 @@ sigset_t signal_set(std::initializer_list<int> signals) {
   return set;
 }
 
-pid_t start(const std::vector<std::string>& command, Child kind) {
+pid_t start(const std::vector<std::string>& command, Child kind, int channel) {
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
@@ -67,6 +67,10 @@ pid_t start(const std::vector<std::string>& command, Child kind) {
   if (pid < 0) throw os_error("start " + command[0]);
   if (pid > 0) return pid;
   prepare_child(kind);
+  if (channel >= 0) {
+    dup2(channel, STDIN_FILENO);
+    dup2(channel, STDOUT_FILENO);
+  }
   execvp(arguments[0], arguments.data());
   const int code = errno;
   fmt::print(stderr, "offramp: cannot run {}: {}\n", printable(command[0]), std::strerror(code));

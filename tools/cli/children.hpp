@@ -20,7 +20,8 @@ sigset_t signal_set(std::initializer_list<int> signals);
 
 // All but the command get a session of their own, so that ^C ends the command but not its output.
 enum class Child : std::uint8_t { command, daemon, launcher };
-pid_t start(const std::vector<std::string>& command, Child kind);
+// channel, if there is one, becomes the standard input and output.
+pid_t start(const std::vector<std::string>& command, Child kind, int channel = -1);
 
 // As a shell has it, from what waitpid gives.
 int exit_status(int wait_status);

@@ -8,6 +8,7 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/report.hpp"
 #include "tools/manual/generate.hpp"
+#include "tools/cli/slurm.hpp"
 
 namespace {
 
@@ -159,6 +160,9 @@ void report(const std::string& error, bool as_json) {
 }
 
 int dispatch(int argc, char** argv, bool& as_json) {
+  if (argc > 1 && argv[1] == std::string_view("hold-daemon")) {
+    return cli::hold_daemon({argv + 2, argv + argc});
+  }
   // What follows "--" is the command's, whatever it looks like.
   char** const dashes = std::find(argv, argv + argc, std::string("--"));
   const bool has_command = argc > 1 && argv[1] == std::string("run") && dashes != argv + argc;

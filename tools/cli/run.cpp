@@ -13,6 +13,7 @@
 #include "daemon/os/report.hpp"
 #include "tools/cli/children.hpp"
 #include "tools/cli/control.hpp"
+#include "tools/cli/slurm.hpp"
 
 namespace offramp::cli {
 namespace {
@@ -35,13 +36,6 @@ void export_flags(const Flags& flags) {
     for (const char c : name) variable += c == '-' ? '_' : static_cast<char>(std::toupper(c));
     setenv(variable.c_str(), value.c_str(), 1);
   }
-}
-
-// A setting's '$' would start a variable.
-std::string as_setting(const fs::path& path) {
-  std::string text;
-  for (const char c : path.string()) text.append(c == '$' ? 2 : 1, c);
-  return text;
 }
 
 Control await_daemon(pid_t daemon, const os::Fd& folder, const std::string& socket) {
@@ -218,17 +212,26 @@ int run(Flags flags, const std::string& stager_launcher, const std::vector<std::
   const sigset_t signals =
       signal_set({SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2});
   sigprocmask(SIG_BLOCK, &signals, nullptr);
-  const RunFolder shared(stager_launcher.empty() ? address.directory.data() : "");
+  std::string launcher = stager_launcher;
+  std::optional<Allocation> allocation;
+  if (Allocation::is_needed()) {
+    const config::Daemon wanted = config::load_daemon(flags, os::environment());
+    const int dedicated = launcher.empty() && wanted.rendezvous.empty() ? wanted.nodes : 0;
+    allocation.emplace(dedicated);
+    if (dedicated > 0) launcher = allocation->stager_launcher();
+  }
+  const RunFolder shared(launcher.empty() ? address.directory.data() : "");
   std::optional<Stagers> stagers;
-  if (!stager_launcher.empty()) {
+  if (!launcher.empty()) {
     const int count = config::load_daemon(flags, os::environment()).nodes;
     const fs::path rendezvous = shared.path() / "stagers";
-    stagers.emplace(stager_launcher, daemon_program(), job, rendezvous);
+    stagers.emplace(launcher, daemon_program(), job, rendezvous);
     stagers->await(std::max(count, 1));
-    flags["rendezvous"] = as_setting(rendezvous);
+    flags["rendezvous"] = slurm::literal_path(rendezvous.string());
   }
   const pid_t daemon = start(daemon_command(flags), Child::daemon);
   Control control = await_daemon(daemon, folder, socket);
+  if (allocation) allocation->start_daemons(flags);
   export_flags(flags);
   setenv("OFFRAMP_REPORTS", shared.path().c_str(), 1);
   const int command_status = await_command(start(command, Child::command), signals);
@@ -237,6 +240,9 @@ int run(Flags flags, const std::string& stager_launcher, const std::vector<std::
 
   Json summary = await_output(control, folder, socket, shared.path());
   waitpid(daemon, nullptr, 0);
+  if (allocation && !allocation->release() && summary["error"].is_null()) {
+    summary["error"] = "a daemon on another node has died, or has lost a step";
+  }
   stagers.reset();
   summary["command_status"] = command_status;
   summary["ok"] = command_status == 0 && summary["error"].is_null();
@@ -252,6 +258,28 @@ int run(Flags flags, const std::string& stager_launcher, const std::vector<std::
     fmt::print(stderr, "offramp: steps were skipped: {}\n", describe_counts(summary["steps"]));
   }
   return command_status != 0 ? command_status : summary["error"].is_null() ? 0 : 1;
+}
+
+int hold_daemon(const std::vector<std::string>& settings) {
+  Flags flags;
+  for (const std::string& setting : settings) {
+    flags[setting.substr(0, setting.find('='))] = setting.substr(setting.find('=') + 1);
+  }
+  const os::Fd folder = open_runtime_folder();
+  const std::string socket = proto::local_address().socket_name.data();
+  // On the node of `offramp run` itself there is one already.
+  pid_t daemon = 0;
+  if (!Control::connect(folder, socket)) {
+    daemon = start(daemon_command(flags), Child::daemon);
+    await_daemon(daemon, folder, socket);
+  }
+  std::puts("ready");
+  std::fflush(stdout);
+  while (std::getchar() != EOF) {
+  }
+  int status = 0;
+  if (daemon != 0 && kill(daemon, SIGTERM) == 0) waitpid(daemon, &status, 0);
+  return exit_status(status);
 }
 
 }  // namespace offramp::cli

@@ -1,0 +1,114 @@
+#include "deploy/slurm/job_folder.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::slurm {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Whoever could change a folder on the way could lead root anywhere.
+void make_trusted(const fs::path& folder) {
+  fs::path way;
+  for (const fs::path& part : fs::weakly_canonical(folder)) {
+    way /= part;
+    struct stat status {};
+    if (mkdir(way.c_str(), 0755) == 0) chmod(way.c_str(), 0755);
+    if (lstat(way.c_str(), &status) != 0) throw os_error("create " + way.string());
+    const bool is_shared = (status.st_mode & 022) != 0 && (status.st_mode & S_ISVTX) == 0;
+    if (!S_ISDIR(status.st_mode) || (status.st_uid != 0 && status.st_uid != geteuid()) ||
+        is_shared) {
+      throw Error(Status::config, way.string() + " is not a folder that root alone can change");
+    }
+  }
+  if ((fs::status(folder).permissions() & fs::perms::sticky_bit) != fs::perms::none) {
+    throw Error(Status::config, folder.string() + " is not a folder that root alone can change");
+  }
+}
+
+}  // namespace
+
+fs::path runtime_of_node(std::string runtime, const std::string& node) {
+  const std::size_t at = runtime.find("%n");
+  if (at == std::string::npos) return runtime;
+  if (node.empty() || node.starts_with('.') || node.find('/') != std::string::npos) {
+    throw Error(Status::config, "Slurm has not given the name of this node");
+  }
+  return runtime.replace(at, 2, node);
+}
+
+void JobFolder::create(const Job& job) const {
+  make_trusted(path_.parent_path());
+  if (mkdir(path_.c_str(), 0755) != 0 || chmod(path_.c_str(), 0755) != 0 ||
+      mkdir(user_path().c_str(), 0700) != 0 || lchown(user_path().c_str(), job.uid, job.gid) != 0) {
+    throw os_error("create " + user_path().string());
+  }
+  write("job", {{"id", job.id},
+                {"node", job.node},
+                {"uid", std::to_string(job.uid)},
+                {"gid", std::to_string(job.gid)},
+                {"umask", std::to_string(job.umask)},
+                {"working_directory", job.working_directory},
+                {"cores", std::to_string(job.request.cores)},
+                {"nodes", std::to_string(job.request.nodes)},
+                {"arena", std::to_string(job.request.arena_bytes)},
+                {"role", job.is_stager ? "stager" : "compute"},
+                {"warning", job.warning}});
+}
+
+std::optional<Job> JobFolder::job() const {
+  const Variables record = read("job");
+  if (record.empty()) return std::nullopt;
+  const auto number = [&](const char* key) { return std::stoull(record.at(key)); };
+  return Job{record.at("id"),
+             record.at("node"),
+             static_cast<uid_t>(number("uid")),
+             static_cast<gid_t>(number("gid")),
+             static_cast<mode_t>(number("umask")),
+             record.at("working_directory"),
+             {number("cores"), number("nodes"), number("arena")},
+             record.at("role") == "stager",
+             record.at("warning")};
+}
+
+void JobFolder::remove() const {
+  // Not remove_all, which would go down into user/.
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+    std::remove(entry.path().c_str());
+  }
+  if (rmdir(path_.c_str()) != 0) throw os_error("remove " + path_.string());
+}
+
+void JobFolder::write(const char* name, const Variables& record, char separator) const {
+  // Steps may start at once.
+  const fs::path temporary = path_ / (std::to_string(getpid()) + ".tmp");
+  std::ofstream file(temporary);
+  for (const auto& [key, value] : record) file << key << '=' << value << separator;
+  file.close();
+  if (!file || chmod(temporary.c_str(), 0644) != 0 ||
+      std::rename(temporary.c_str(), (path_ / name).c_str()) != 0) {
+    throw os_error("write " + (path_ / name).string());
+  }
+}
+
+Variables JobFolder::read(const char* name) const {
+  Variables record;
+  std::ifstream file(path_ / name);
+  for (std::string key, value; std::getline(file, key, '=') && std::getline(file, value, '\0');) {
+    record[key] = value;
+  }
+  return record;
+}
+
+Variables JobFolder::address(const Job& job) const {
+  Variables variables{{"OFFRAMP_RUNTIME_DIR", user_path()}};
+  if (!job.node.empty()) variables["OFFRAMP_NODE"] = job.node;
+  return variables;
+}
+
+}  // namespace offramp::slurm

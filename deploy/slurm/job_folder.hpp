@@ -1,0 +1,62 @@
+// What a node keeps for one job, from its prolog to its epilog. Failures are thrown as Error.
+//
+//   job      what the prolog granted
+//   process  which process the daemon is
+//   cores    the CPUs for the daemon and for the tasks, once a step has brought them
+//   flags    the same for the daemon to read, as its --late-flags
+//   user/    the daemon's runtime folder
+//
+// All but user/ is root's. Root makes and removes user/, and never looks inside.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "deploy/slurm/site.hpp"
+
+namespace offramp::slurm {
+
+struct Job {
+  std::string id;
+  std::string node;  // for OFFRAMP_NODE; empty unless several slurmds share the host
+  uid_t uid;
+  gid_t gid;
+  mode_t umask;
+  std::string working_directory;  // the user's choice, so to root it is only text
+  Request request;
+  bool is_stager;
+  std::string warning;  // for the user
+};
+
+// With one of Slurm's node names for each %n.
+std::filesystem::path runtime_of_node(std::string runtime, const std::string& node);
+
+class JobFolder {
+ public:
+  explicit JobFolder(std::filesystem::path path) : path_(std::move(path)) {}
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path user_path() const { return path_ / "user"; }
+  std::filesystem::path flags_path() const { return path_ / "flags"; }
+
+  void create(const Job& job) const;
+  // Nothing if the prolog granted this job no daemon.
+  std::optional<Job> job() const;
+  // The user must have emptied user/.
+  void remove() const;
+
+  // A record appears whole, or not at all: then it reads as empty.
+  void write(const char* name, const Variables& record, char separator = '\0') const;
+  Variables read(const char* name) const;
+
+  // What tells a process of the job where its daemon is.
+  Variables address(const Job& job) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace offramp::slurm

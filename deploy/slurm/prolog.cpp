@@ -1,0 +1,323 @@
+#include "deploy/slurm/prolog.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+#include "daemon/config/words.hpp"
+#include "daemon/os/error.hpp"
+#include "daemon/os/handles.hpp"
+#include "deploy/slurm/user.hpp"
+#include "proto/socket.hpp"
+
+namespace offramp::slurm {
+namespace {
+
+namespace fs = std::filesystem;
+using Command = std::vector<std::string>;
+
+constexpr double chore_timeout_s = 10;
+// What a daemon needs beside its arena: code, HDF5 and the network's buffers.
+constexpr std::uint64_t overhead_bytes = std::uint64_t{1} << 30;
+constexpr const char* search_path = "/usr/local/bin:/usr/bin:/bin";
+
+[[noreturn]] void execute(Command command) {
+  std::vector<char*> words;
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  setenv("PATH", search_path, 1);
+  execvp(words[0], words.data());
+  throw os_error("run " + command[0]);
+}
+
+bool systemctl(Command arguments) {
+  arguments.insert(arguments.begin(), {"systemctl", "--quiet", "--no-ask-password"});
+  return in_child(chore_timeout_s, [&] { execute(arguments); });
+}
+
+// The instance is the folder's path, as systemd escapes one.
+std::string unit_of(const JobFolder& folder) {
+  std::string instance;
+  for (const char c : folder.path().relative_path().string()) {
+    instance += c == '/' ? "-"
+                : config::is_word_character(c)
+                    ? std::string(1, c)
+                    : fmt::format("\\x{:02x}", static_cast<std::uint8_t>(c));
+  }
+  return "offramp-job@" + instance + ".service";
+}
+
+// Tells a process from a later one with its id. Empty once it has ended.
+std::string birth_of(const std::string& pid) {
+  std::ifstream file("/proc/" + pid + "/stat");
+  const std::string line(std::istreambuf_iterator<char>(file), {});
+  std::istringstream rest(line.substr(line.rfind(')') + 1));
+  const std::vector<std::string> fields(std::istream_iterator<std::string>(rest), {});
+  constexpr std::size_t state = 0;
+  constexpr std::size_t start_time = 19;
+  return fields.size() <= start_time || fields[state] == "Z" ? "" : fields[start_time];
+}
+
+// 0 if it has ended, or has yet to start.
+pid_t live_daemon(const JobFolder& folder) {
+  const Variables process = folder.read("process");
+  return !process.empty() && birth_of(process.at("pid")) == process.at("birth")
+             ? std::stoi(process.at("pid"))
+             : 0;
+}
+
+std::uint32_t number_in(const char* variable, std::optional<std::uint32_t> otherwise = {}) {
+  const std::int64_t value = config::parse_integer(own_variable(variable)).value_or(-1);
+  if (value >= 0 && value < UINT32_MAX) return static_cast<std::uint32_t>(value);
+  if (otherwise) return *otherwise;
+  throw Error(Status::config, fmt::format("{} is not a number", variable));
+}
+
+Job grant(const Site& site, bool names_node) {
+  Variables typed;
+  for (const std::string key : {"cores", "nodes", "arena"}) {
+    const std::string text = own_variable(("SPANK_OFFRAMP_" + config::upper(key)).c_str());
+    if (!text.empty()) typed[key] = text;
+  }
+  const std::string node = own_variable("SLURMD_NODENAME");
+  Job job{.id = own_variable("SLURM_JOB_ID"),
+          .node = names_node ? node : "",
+          .uid = number_in("SLURM_JOB_UID"),
+          .gid = number_in("SLURM_JOB_GID"),
+          .umask = number_in("SPANK_OFFRAMP_UMASK", 077) & 077,
+          .working_directory = own_variable("SLURM_JOB_WORK_DIR"),
+          .request = judge(site, typed)};
+  const std::vector<std::string> hosts = expand_hosts(own_variable("SLURM_NODELIST"));
+  if (job.request.nodes >= hosts.size()) {
+    job.warning = fmt::format(
+        "--offramp-nodes={} would leave none of the job's {} for its tasks, so none is dedicated",
+        job.request.nodes, hosts.size());
+    job.request.nodes = 0;
+  }
+  job.is_stager = std::find(hosts.end() - static_cast<std::ptrdiff_t>(job.request.nodes),
+                            hosts.end(), node) != hosts.end();
+  return job;
+}
+
+// Gives this process the user's ids and the daemon's address, and nothing of slurmd's.
+void enter(const JobFolder& folder, const Job& job) {
+  Variables variables = folder.address(job);
+  variables["OFFRAMP_JOB"] = job.id;
+  variables["HOME"] = become_user(job);
+  for (const char* kept : {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM"}) {
+    variables[kept] = own_variable(kept);
+  }
+  clearenv();
+  for (const auto& [name, value] : variables) {
+    if (!value.empty()) setenv(name.c_str(), value.c_str(), 1);
+  }
+}
+
+int threads_per_core() {
+  std::ifstream mask("/sys/devices/system/cpu/cpu0/topology/thread_siblings");
+  int count = 0;
+  for (std::string word; std::getline(mask, word, ',');) {
+    count += std::popcount(std::stoul(word, nullptr, 16));
+  }
+  return std::max(count, 1);
+}
+
+bool start_unit(const JobFolder& folder, const Job& job) {
+  const std::string unit = unit_of(folder);
+  if (!systemctl({"start", unit})) {
+    systemctl({"stop", unit});
+    fmt::print(stderr, "{} did not start, so the daemon runs without systemd\n", unit);
+    return false;
+  }
+  folder.write("unit", {{"name", unit}});
+  Command limits{"set-property", "--runtime", unit,
+                 fmt::format("MemoryMax={}", job.request.arena_bytes + overhead_bytes)};
+  if (!job.is_stager && job.request.cores > 0) {
+    limits.push_back(fmt::format("CPUQuota={}%", job.request.cores * threads_per_core() * 100));
+  }
+  systemctl(limits);
+  return true;
+}
+
+// Slurm ends the prolog's process group, and waits for its output to close.
+void start_directly(const JobFolder& folder) {
+  in_child(chore_timeout_s, [&] {
+    const pid_t daemon = fork();
+    if (daemon < 0) throw os_error("fork");
+    if (daemon > 0) return;
+    setsid();
+    close_other_descriptors();
+    const os::Fd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+    for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nothing.get(), fd);
+    // slurmd may be shielded from the OOM killer, and may have a service manager of its own.
+    std::ofstream("/proc/self/oom_score_adj") << 0;
+    clearenv();
+    serve(folder);
+  });
+}
+
+void await_socket(const JobFolder& folder, const Job& job) {
+  enter(folder, job);
+  const proto::Address address = proto::local_address();
+  const os::Fd directory(proto::open_runtime_directory(address.directory.data()));
+  await(chore_timeout_s, [&] {
+    if (!folder.read("process").empty() && live_daemon(folder) == 0) {
+      throw Error(Status::daemon, "the daemon has ended at once");
+    }
+    return static_cast<bool>(
+        os::Fd(proto::connect_to_daemon(directory.get(), address.socket_name.data())));
+  });
+}
+
+// False if the daemon had to be killed.
+bool drain(const JobFolder& folder, double timeout_s) {
+  const Variables unit = folder.read("unit");
+  const auto send = [&](int signal) {
+    if (const pid_t daemon = live_daemon(folder)) kill(daemon, signal);
+  };
+  const auto has_left = [&] { return live_daemon(folder) == 0; };
+
+  send(SIGCONT);
+  if (unit.empty() || !systemctl({"stop", "--no-block", unit.at("name")})) send(SIGTERM);
+  // The second ends the runs of any ranks that Slurm has failed to kill.
+  if (!await(timeout_s / 2, has_left)) send(SIGTERM);
+  const bool is_in_time = await(timeout_s / 2, has_left);
+  if (!is_in_time) {
+    fmt::print(stderr, "the daemon is killed after {:g} s; what it had not written is lost\n",
+               timeout_s);
+    if (const pid_t daemon = live_daemon(folder)) kill(-daemon, SIGKILL);
+    send(SIGKILL);
+    await(1, has_left);
+  }
+  if (!unit.empty()) {
+    systemctl({"kill", "--signal=KILL", unit.at("name")});
+    systemctl({"revert", unit.at("name")});
+  }
+  return is_in_time;
+}
+
+struct Remains {
+  std::string log;
+  bool has_failed = false;  // at its start, or at a step
+  bool has_died = false;
+};
+
+// As the user.
+Remains read_remains(const JobFolder& folder) {
+  Remains remains;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder.user_path())) {
+    const fs::path kind = entry.path().extension();
+    remains.has_died |= kind == ".sock";  // which a daemon removes as it leaves
+    if ((kind != ".log" && kind != ".err") || !fs::is_regular_file(entry.symlink_status()))
+      continue;
+    std::ifstream file(entry.path());
+    for (std::string line; std::getline(file, line);) {
+      if (line.starts_with("offrampd: warning: ")) continue;  // the log has it too
+      remains.has_failed |= kind == ".err" || line.find("] error: ") != std::string::npos;
+      remains.log += line + '\n';
+    }
+  }
+  return remains;
+}
+
+// As the user. The job's output is closed by now, so a log that tells of a fault is left beside it.
+void tidy_working_directory(const JobFolder& folder, const Job& job, bool was_killed) {
+  const fs::path directory = job.working_directory;
+  Remains remains = read_remains(folder);
+  remains.has_died |= was_killed;
+  // The last stager to leave finds the rendezvous empty, unless one has died.
+  std::error_code ignored;
+  if (job.is_stager && remains.has_died)
+    fs::remove_all(directory / rendezvous_name(job.id), ignored);
+  if (job.request.nodes > 0) fs::remove(directory / rendezvous_name(job.id), ignored);
+
+  if (!remains.has_failed && !remains.has_died) return;
+  std::ofstream log(
+      directory / fmt::format("offramp-{}-{}.log", job.id, own_variable("SLURMD_NODENAME")),
+      std::ios::app);
+  log << remains.log;
+  if (remains.has_died) {
+    log << (was_killed ? "The daemon was killed at the epilog's deadline." : "The daemon has died.")
+        << " Steps that are not in a manifest are lost.\n";
+  }
+}
+
+// As the user.
+void empty(const fs::path& folder) {
+  std::error_code ignored;
+  fs::permissions(folder, fs::perms::owner_all, ignored);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (fs::is_directory(entry.symlink_status())) empty(entry.path());
+    fs::remove(entry.path(), ignored);
+  }
+}
+
+}  // namespace
+
+void prolog(const JobFolder& folder, const Site& site, bool names_node) {
+  const Job job = grant(site, names_node);
+  epilog(folder, site);  // of a requeued job whose node went down
+  folder.create(job);
+  if (!site.uses_systemd || !fs::exists("/run/systemd/system") || !start_unit(folder, job)) {
+    start_directly(folder);
+  }
+  if (!in_child(chore_timeout_s, [&] { await_socket(folder, job); })) {
+    throw Error(Status::daemon, "the daemon did not start; the job's ranks will start their own");
+  }
+}
+
+void serve(const JobFolder& folder) {
+  const std::optional<Job> job = folder.job();
+  if (!job) throw Error(Status::not_found, folder.path().string() + " is no job's folder");
+  const fs::path daemon =
+      fs::read_symlink("/proc/self/exe").parent_path() / OFFRAMP_BIN_FROM_HERE / "offrampd";
+  const std::string pid = std::to_string(getpid());
+  folder.write("process", {{"pid", pid}, {"birth", birth_of(pid)}});
+  enter(folder, *job);
+
+  Command command{daemon.lexically_normal(), fmt::format("--arena={}", job->request.arena_bytes),
+                  "--late-flags=" + folder.flags_path().string()};
+  if (own_variable("JOURNAL_STREAM").empty()) {
+    // For what it says before it has a log.
+    const fs::path said = folder.user_path() / "offrampd.err";
+    dup2(os::Fd(open(said.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600)).get(),
+         STDERR_FILENO);
+    command.emplace_back("--quiet");
+  }
+  const fs::path rendezvous = fs::path(job->working_directory) / rendezvous_name(job->id);
+  if (job->is_stager) {
+    if (chdir(job->working_directory.c_str()) != 0)
+      throw os_error("enter " + job->working_directory);
+    command.insert(command.end(), {"--stager", "--rendezvous=" + rendezvous.filename().string()});
+  } else {
+    command.push_back(fmt::format("--cores={}", job->request.cores));
+    command.push_back(fmt::format("--nodes={}", job->request.nodes));
+    if (job->request.nodes > 0)
+      command.push_back("--rendezvous=" + literal_path(rendezvous.string()));
+  }
+  execute(command);
+}
+
+void epilog(const JobFolder& folder, const Site& site) {
+  const std::optional<Job> job = folder.job();
+  if (!job) return;
+  const bool has_drained = drain(folder, site.drain_timeout_s);
+  // Apart, so that a working directory that hangs does not keep the node from being tidied.
+  in_child(chore_timeout_s, [&] {
+    become_user(*job);
+    tidy_working_directory(folder, *job, !has_drained);
+  });
+  in_child(chore_timeout_s, [&] {
+    become_user(*job);
+    empty(folder.user_path());
+  });
+  folder.remove();
+}
+
+}  // namespace offramp::slurm

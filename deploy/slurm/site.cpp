@@ -1,0 +1,98 @@
+#include "deploy/slurm/site.hpp"
+
+#include <fmt/core.h>
+
+#include <fstream>
+
+#include "daemon/config/size.hpp"
+#include "daemon/config/words.hpp"
+#include "daemon/os/error.hpp"
+#include "proto/limits.hpp"
+
+namespace offramp::slurm {
+namespace {
+
+[[noreturn]] void refuse(const std::string& sentence) {
+  throw Error(Status::config, sentence);
+}
+
+// False if there is no such key.
+bool set(Request& request, std::string_view key, std::string_view text) {
+  if (key == "arena") {
+    request.arena_bytes = config::parse_size(text).value_or(0);
+    if (request.arena_bytes < proto::min_arena_bytes) {
+      refuse(fmt::format("expected a size of at least {}, such as 4GiB",
+                         config::format_size(proto::min_arena_bytes)));
+    }
+    return true;
+  }
+  if (key != "cores" && key != "nodes") return false;
+  const std::int64_t count = config::parse_integer(text).value_or(-1);
+  if (count < 0) refuse("expected a whole number, 0 or more");
+  (key == "cores" ? request.cores : request.nodes) = count;
+  return true;
+}
+
+void set(Site& site, std::string_view key, std::string_view text) {
+  if (key == "drain_timeout") {
+    site.drain_timeout_s = config::parse_duration(text).value_or(0);
+    if (site.drain_timeout_s <= 0) refuse("expected a duration, such as 5min");
+  } else if (key == "systemd") {
+    if (text != "yes" && text != "no") refuse("expected yes or no");
+    site.uses_systemd = text == "yes";
+  } else if (key.starts_with("max_") ? !set(site.ceilings, key.substr(4), text)
+                                     : !set(site.defaults, key, text)) {
+    refuse("unknown key" +
+           config::suggestion(key, {"cores", "nodes", "arena", "max_cores", "max_nodes",
+                                    "max_arena", "drain_timeout", "systemd"}));
+  }
+}
+
+void check(const Request& request, const Request& most) {
+  if (request.cores > most.cores) refuse(fmt::format("this site allows at most {}", most.cores));
+  if (request.nodes > most.nodes) refuse(fmt::format("this site allows at most {}", most.nodes));
+  if (request.arena_bytes > most.arena_bytes) {
+    refuse("this site allows at most " + config::format_size(most.arena_bytes));
+  }
+}
+
+}  // namespace
+
+Site read_site(const std::filesystem::path& path) {
+  Site site;
+  std::ifstream file(path);
+  if (!file && errno != ENOENT) throw os_error("read " + path.string(), errno, Status::config);
+  int number = 1;
+  for (std::string whole; std::getline(file, whole); ++number) {
+    const std::string_view line = config::trim(std::string_view(whole).substr(0, whole.find('#')));
+    const std::size_t equals = line.find('=');
+    const std::string_view key = config::trim(line.substr(0, equals));
+    if (line.empty()) continue;
+    try {
+      if (equals == std::string_view::npos) refuse("expected key = value");
+      set(site, key, config::trim(line.substr(equals + 1)));
+    } catch (const Error& error) {
+      refuse(
+          fmt::format("{}:{}: {}: {}", path.string(), number, config::excerpt(key), error.what()));
+    }
+  }
+  site.defaults = {std::min(site.defaults.cores, site.ceilings.cores),
+                   std::min(site.defaults.nodes, site.ceilings.nodes),
+                   std::min(site.defaults.arena_bytes, site.ceilings.arena_bytes)};
+  return site;
+}
+
+Request judge(const Site& site, const Variables& typed) {
+  Request request = site.defaults;
+  for (const auto& [key, text] : typed) {
+    try {
+      if (!set(request, key, text)) refuse("there is no such flag");
+      check(request, site.ceilings);
+    } catch (const Error& error) {
+      refuse(fmt::format("--offramp-{}={}: {}", key, config::excerpt(text), error.what()));
+    }
+  }
+  return request;
+}
+
+}  // namespace offramp::slurm

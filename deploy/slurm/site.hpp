@@ -1,0 +1,31 @@
+// The site file, and what a job may ask for under it. Failures are thrown as Error.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "deploy/slurm/allocation.hpp"
+
+namespace offramp::slurm {
+
+struct Request {
+  std::uint64_t cores;
+  std::uint64_t nodes;
+  std::uint64_t arena_bytes;
+};
+
+struct Site {
+  Request defaults{1, 0, std::uint64_t{2} << 30};
+  Request ceilings{8, 64, std::uint64_t{64} << 30};
+  double drain_timeout_s = 300;
+  bool uses_systemd = true;
+};
+
+// The defaults, if there is no such file.
+Site read_site(const std::filesystem::path& path);
+
+// From "cores", "nodes" and "arena" as the user typed them; the site's default for any left out.
+Request judge(const Site& site, const Variables& typed);
+
+}  // namespace offramp::slurm

@@ -1,0 +1,48 @@
+#include "deploy/slurm/allocation.hpp"
+
+#include <gtest/gtest.h>
+
+#include "daemon/os/error.hpp"
+
+namespace offramp::slurm {
+namespace {
+
+using Hosts = std::vector<std::string>;
+
+Variables without_last(std::size_t count, Variables job) {
+  job.insert({{"SLURM_JOB_NODELIST", "n[1-4]"},
+              {"SLURM_JOB_CPUS_PER_NODE", "8(x2),4,8"},
+              {"SLURM_TASKS_PER_NODE", "4(x4)"}});
+  return without_last_nodes([&](const char* name) { return job[name]; }, count);
+}
+
+TEST(Hosts, RangesKeepTheirWidthAndOrder) {
+  EXPECT_EQ(expand_hosts("n[08-10,3],gpu-1"), (Hosts{"n08", "n09", "n10", "n3", "gpu-1"}));
+  EXPECT_EQ(expand_hosts("r[1-2]n[9-10]x"), (Hosts{"r1n9x", "r1n10x", "r2n9x", "r2n10x"}));
+}
+
+TEST(Hosts, WhatIsNoListIsRefused) {
+  for (const char* list : {"", "a,,b", "n[1-", "n[a]", "n[]", "n[0-4000000000]"}) {
+    EXPECT_THROW(expand_hosts(list), Error) << list;
+  }
+}
+
+TEST(DedicatedNodes, AreLeftOutOfEveryList) {
+  Variables seen = without_last(1, {});
+  EXPECT_EQ(seen["SLURM_JOB_NODELIST"], "n1,n2,n3");
+  EXPECT_EQ(seen["SLURM_JOB_NUM_NODES"], "3");
+  EXPECT_EQ(seen["SLURM_JOB_CPUS_PER_NODE"], "8(x2),4");
+  EXPECT_EQ(seen["SLURM_TASKS_PER_NODE"], "4(x3)");
+  EXPECT_FALSE(seen.contains("SLURM_NTASKS"));
+  EXPECT_THROW(without_last(4, {}), Error);
+}
+
+TEST(DedicatedNodes, PassTheirTasksOnOnlyIfTheseFitAndHaveNoCountPerNode) {
+  EXPECT_EQ(without_last(1, {{"SLURM_NTASKS", "16"}})["SLURM_TASKS_PER_NODE"], "6(x2),4");
+  for (const char* name : {"SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK"}) {
+    EXPECT_EQ(without_last(1, {{"SLURM_NTASKS", "16"}, {name, "4"}})["SLURM_NTASKS"], "12");
+  }
+}
+
+}  // namespace
+}  // namespace offramp::slurm

@@ -1,0 +1,49 @@
+// `offramp run` in a Slurm allocation that reaches beyond this host. Its daemons get a job step of
+// their own, since Slurm ends any that a rank has started with that rank's step. Failures are
+// thrown as Error.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "daemon/os/handles.hpp"
+#include "deploy/slurm/allocation.hpp"
+#include "tools/cli/commands.hpp"
+
+namespace offramp::cli {
+
+class Allocation {
+ public:
+  static bool is_needed();
+
+  // The job's last so many nodes are for stagers.
+  explicit Allocation(std::size_t dedicated_count);
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+
+  // As --stager-launcher would have it.
+  std::string stager_launcher() const;
+
+  // Runs `offramp hold-daemon` on each of the other nodes, and takes the dedicated ones out of this
+  // process's environment. SIGINT and SIGTERM must be blocked, and end the wait.
+  void start_daemons(const Flags& flags);
+
+  // Waits until they have drained. False if any has died or lost a step. They drain also if this
+  // process ends without a word.
+  bool release();
+
+ private:
+  std::vector<std::string> hosts_;
+  std::vector<std::string> dedicated_;
+  slurm::Variables narrowed_;
+  os::Fd channel_;  // srun's standard input and output
+  pid_t srun_ = 0;
+};
+
+// `offramp hold-daemon NAME=VALUE...`, which is not for users: sees that this node has a daemon
+// with these flags, prints a line, and drains the daemon when the standard input ends.
+int hold_daemon(const std::vector<std::string>& settings);
+
+}  // namespace offramp::cli
