@@ -7,8 +7,8 @@
 #include "daemon/config/load.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/report.hpp"
-#include "tools/manual/generate.hpp"
 #include "tools/cli/slurm.hpp"
+#include "tools/manual/generate.hpp"
 
 namespace {
 
