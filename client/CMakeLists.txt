@@ -21,9 +21,9 @@ foreach(target offramp offramp_copy)
   target_compile_options(${target} PRIVATE
     -fno-exceptions -fno-rtti -fno-semantic-interposition -U_GLIBCXX_ASSERTIONS)
 endforeach()
+offramp_unite(offramp)
 # -O3 inlines FlatBuffers' builder at every message, which doubles the library. Only handing a
 # block over is worth that.
-target_compile_options(offramp PRIVATE $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(src/handover.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 if(NOT OFFRAMP_SANITIZE)
   target_sources(offramp PRIVATE src/runtime.cpp)

@@ -4,6 +4,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
 endif()
 
+# -O3 takes longer, and gains nothing outside the codecs and operators, which ask for it.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -32,6 +35,14 @@ if(OFFRAMP_SANITIZE)
   add_link_options(-fsanitize=${OFFRAMP_SANITIZE})
 endif()
 
+# offramp_unite(TARGET)
+# Compiles a target's sources as one. Most of a source's time goes into the templates of its
+# headers, so this is several times as fast. A module's files must not give one name to two things.
+option(OFFRAMP_UNITY "Compile each module as one unit" ON)
+function(offramp_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${OFFRAMP_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 # offramp_module(NAME SOURCES files... [USES targets...] [PRIVATE targets...])
 # One internal library, offramp_NAME. Headers are included by their path from the project's root.
 function(offramp_module name)
@@ -39,4 +50,5 @@ function(offramp_module name)
   add_library(offramp_${name} STATIC ${arg_SOURCES})
   target_include_directories(offramp_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(offramp_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+  offramp_unite(offramp_${name})
 endfunction()

@@ -14,6 +14,7 @@ function(offramp_unit_test name)
   add_executable(${name}_test ${arg_SOURCES})
   # What a test checks takes no time, but optimising its macros does.
   target_compile_options(${name}_test PRIVATE -O0)
+  offramp_unite(${name}_test)
   target_link_libraries(${name}_test PRIVATE ${arg_USES} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
                        PROPERTIES TIMEOUT 300)

@@ -14,3 +14,5 @@ if(OFFRAMP_FABRIC AND FABRIC_FOUND)
     PRIVATE OFFRAMP_FABRIC_LIBDIR="${FABRIC_LIBDIR}"
     INTERFACE OFFRAMP_HAS_FABRIC)
 endif()
+# GCC takes a source of a unit for a header, in which an unnamed namespace would be suspect.
+target_compile_options(offramp_fabric PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -39,7 +39,7 @@ std::byte* metadata_at(Image& image, haddr_t address, std::size_t size) noexcept
   return tail.data() + (address - image.data_end);
 }
 
-H5FD_t* open(const char* /*name*/, unsigned /*flags*/, hid_t access, haddr_t /*max_address*/) {
+H5FD_t* open_file(const char* /*name*/, unsigned /*flags*/, hid_t access, haddr_t /*max_address*/) {
   const auto* settings = static_cast<const Settings*>(H5Pget_driver_info(access));
   File* file = new (std::nothrow) File{{}, settings->image, 0};
   return file != nullptr ? &file->base : nullptr;
@@ -93,7 +93,7 @@ Id register_driver() {
   driver.maxaddr = INT64_MAX;
   driver.fc_degree = H5F_CLOSE_STRONG;
   driver.fapl_size = sizeof(Settings);
-  driver.open = open;
+  driver.open = open_file;
   driver.close = close;
   driver.alloc = allocate;
   driver.read = read;

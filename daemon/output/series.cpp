@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view temporary_suffix = ".tmp";
 constexpr std::size_t max_unrecorded_bytes = std::size_t{16} << 20;
 
-bool has_file(const core::Outcome& outcome) {
+bool left_a_file(const core::Outcome& outcome) {
   return outcome.state == StepState::durable || outcome.state == StepState::partial;
 }
 
@@ -115,7 +115,7 @@ void Series::publish_new(std::vector<core::Outcome>& outcomes,
                          std::optional<std::int64_t> resumed_from) {
   for (core::Outcome& outcome : outcomes) {
     if (!first_step_) first_step_ = outcome.step;
-    if (!has_file(outcome)) continue;
+    if (!left_a_file(outcome)) continue;
     try {
       give_name(outcome, resumed_from);
     } catch (const std::exception& error) {
@@ -124,7 +124,7 @@ void Series::publish_new(std::vector<core::Outcome>& outcomes,
       } catch (const Deposed&) {
         // Only the files that have their names are this daemon's to speak of.
         std::vector named(outcomes.data(), &outcome);
-        std::erase_if(named, std::not_fn(has_file));
+        std::erase_if(named, std::not_fn(left_a_file));
         if (!named.empty()) record(named);
         throw;
       }
@@ -268,13 +268,13 @@ void Series::record(std::vector<core::Outcome>& outcomes) {
     return text;
   };
   try {
-    if (std::any_of(outcomes.begin(), outcomes.end(), has_file)) {
+    if (std::any_of(outcomes.begin(), outcomes.end(), left_a_file)) {
       files_.sync_directory(output_.directory);
     }
     append(records());
   } catch (const std::exception& error) {
     for (core::Outcome& outcome : outcomes) {
-      if (!has_file(outcome)) continue;
+      if (!left_a_file(outcome)) continue;
       fail(outcome, fmt::format("{}. {} is whole, but may not survive a crash", error.what(),
                                 step_file_name(output_.name, outcome.step, outcome.state)));
     }

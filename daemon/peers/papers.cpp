@@ -37,7 +37,7 @@ Offset<wire::Card> pack(Builder& builder, const Card& card) {
                           pack_bytes(builder, card.address), card.stager_cores);
 }
 
-Card unpack(const wire::Card* card) {
+Card to_card(const wire::Card* card) {
   check_protocol(card->protocol(), ("the daemon on node " + card->node()->str()).c_str());
   return {card->node()->str(),
           {card->address()->begin(), card->address()->end()},
@@ -90,7 +90,7 @@ std::string to_bytes(const Card& card) {
 
 Card read_card(std::string_view bytes) {
   const Message aligned(bytes.begin(), bytes.end());
-  return unpack(&verified<wire::Card>(aligned));
+  return to_card(&verified<wire::Card>(aligned));
 }
 
 Message to_letter(const Setup& setup) {
@@ -109,7 +109,7 @@ std::optional<Setup> read_setup(const Message& letter) {
   const wire::Setup* given =
       verified<wire::Letter>(letter, wire::LetterIdentifier()).body_as_Setup();
   if (given == nullptr) return std::nullopt;
-  return Setup{map_to(*given->members(), unpack),
+  return Setup{map_to(*given->members(), to_card),
                given->rank_count(),
                {given->run_name()->str(), given->config_path()->str(), given->config_text()->str(),
                 given->working_directory()->str(), pairs_of(strings_of(given->environment())),

@@ -79,7 +79,7 @@ void show_ranks(const Json& ranks) {
   show_table("rrrrrrl", rows, "  ");
 }
 
-void show_run(const Json& run) {
+void show_contents(const Json& run) {
   const Json& steps = run.at("steps");
   const Json& ranks = run.at("ranks");
   const auto tally = [](const Json& count, const Json& listed, const char* noun) {
@@ -108,7 +108,7 @@ int inspect(const std::string& job, std::int64_t first_step, bool as_json) {
                styled(Style::heading, "offrampd on " + describe_daemon(daemon)),
                daemon.at("arena").is_null() ? "none before the first run"
                                             : describe_arena(daemon.at("arena")));
-    for (const Json& run : daemon.at("runs")) show_run(run);
+    for (const Json& run : daemon.at("runs")) show_contents(run);
     if (const std::size_t count = daemon.at("run_count"); count > daemon.at("runs").size()) {
       fmt::print("\nand {}\n", counted(count - daemon.at("runs").size(), "more run"));
     }
