@@ -33,12 +33,31 @@ tidy_file() {
 }
 export -f tidy_file
 
-# Of the named files, checks those that the build compiles: the others have no flags to go by.
-tidy_files() {
-  local file
-  for file in "$@"; do
-    if grep -qF "/$file\"" build/release/compile_commands.json; then printf '%s\0' "$file"; fi
-  done | xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy_file "$@"' tidy_file
+# What the release build compiles: a unit that includes all of a module's sources, or one source.
+compiled_units() {
+  sed -nE 's/^ *"file": "(.*\.(c|cpp|cxx))",?$/\1/p' build/release/compile_commands.json | sort -u
+}
+
+# tidy_sources SOURCE...: checks every unit, and fails if one of the sources is in none.
+tidy_sources() {
+  local source units covered status=0
+  mapfile -t units < <(compiled_units)
+  covered=$(compiled_units && sed -nE 's/^#include "(.*\.c(pp)?)"$/\1/p' "${units[@]}")
+  for source in "$@"; do
+    case $source in
+      # Built only with sanitizers, by a test, or where ADIOS2 is installed.
+      tests/support/mpi_leaks.c | tests/library/user/user.c | tools/bench/writers/adios2*.c) ;;
+      *)
+        if ! grep -qxF "$root/$source" <<<"$covered"; then
+          echo "$source is in no target of the release build"
+          status=1
+        fi
+        ;;
+    esac
+  done
+  printf '%s\0' "${units[@]}" |
+    xargs -0 -n 1 -P "$(nproc)" bash -c 'tidy_file "$@"' tidy_file || status=1
+  return $status
 }
 
 lint() {
@@ -53,9 +72,9 @@ lint() {
       ;;
     mypy) "$venv/bin/mypy" && "$venv/bin/mypy" tools/bench/offramp_bench ;;
     clang-tidy)
-      # The build generates headers that the sources include.
-      configure --preset release && build build/release &&
-        with_sources '*.c' '*.cpp' -- tidy_files
+      # That target generates the headers of the protocols.
+      configure --preset release && build build/release offramp_wire &&
+        with_sources '*.c' '*.cpp' -- tidy_sources
       ;;
   esac
 }

@@ -12,7 +12,11 @@ namespace {
 
 using Counts = std::vector<std::size_t>;
 
-constexpr std::size_t max_hosts = 1 << 20;
+// slurmstepd reads a step's variables, which are the user's. Were it to run out of memory or never
+// finish, Slurm would drain the node.
+constexpr std::size_t max_hosts = 1 << 18;
+constexpr std::size_t max_name_bytes = 64;
+constexpr std::size_t max_ranges_in_name = 5;
 
 [[noreturn]] void refuse(std::string_view text) {
   throw Error(Status::config,
@@ -43,6 +47,9 @@ std::vector<std::string_view> split(std::string_view list) {
 }
 
 std::vector<std::string> expand_host(std::string_view rest) {
+  if (static_cast<std::size_t>(std::count(rest.begin(), rest.end(), '[')) > max_ranges_in_name) {
+    refuse(rest);
+  }
   std::vector<std::string> names{""};
   for (std::size_t open = 0; (open = rest.find('[')) != std::string_view::npos;) {
     const std::size_t close = rest.find(']', open);
@@ -52,6 +59,7 @@ std::vector<std::string> expand_host(std::string_view rest) {
       for (const std::string_view range : split(rest.substr(open + 1, close - open - 1))) {
         const std::string_view first = range.substr(0, range.find('-'));
         const std::size_t last = number(range.substr(range.find('-') + 1));
+        if (last < number(first)) refuse(range);
         for (std::size_t i = number(first); i <= last; ++i) {
           if (longer.size() == max_hosts) refuse(rest);
           const std::string digits = std::to_string(i);
@@ -59,13 +67,17 @@ std::vector<std::string> expand_host(std::string_view rest) {
               .append(rest.substr(0, open))
               .append(std::max(first.size(), digits.size()) - digits.size(), '0')
               .append(digits);
+          if (longer.back().size() > max_name_bytes) refuse(rest);
         }
       }
     }
     names = std::move(longer);
     rest.remove_prefix(close + 1);
   }
-  for (std::string& name : names) name += rest;
+  for (std::string& name : names) {
+    name += rest;
+    if (name.size() > max_name_bytes) refuse(name);
+  }
   return names;
 }
 
@@ -103,10 +115,16 @@ std::size_t sum(const Counts& counts) {
 void fill(Counts& tasks, std::size_t total, Counts room, std::size_t cpus_per_task) {
   for (std::size_t& cpus : room) cpus /= std::max(cpus_per_task, std::size_t{1});
   if (total > sum(room)) return;
-  for (std::size_t placed = sum(tasks), i = 0; placed < total; i = (i + 1) % tasks.size()) {
-    if (tasks[i] >= room[i]) continue;
-    ++tasks[i];
-    ++placed;
+  for (std::size_t placed = sum(tasks); placed < total;) {
+    std::size_t open = 0;
+    for (std::size_t i = 0; i < tasks.size(); ++i) open += tasks[i] < room[i] ? 1 : 0;
+    const std::size_t share = std::max((total - placed) / open, std::size_t{1});
+    for (std::size_t i = 0; i < tasks.size(); ++i) {
+      if (tasks[i] >= room[i]) continue;
+      const std::size_t added = std::min({share, room[i] - tasks[i], total - placed});
+      tasks[i] += added;
+      placed += added;
+    }
   }
 }
 

@@ -130,7 +130,11 @@ def test_tasks_stay_off_the_reserved_cores_and_nodes_and_find_their_daemon(clust
         job.each(lambda rank: rank.flush(-1.0))
         daemons = by_node(ann)
         assert hosts(job) == ["n1", "n2"]
-        assert {n: d["stager"] for n, d in daemons.items()} == dict(n1=False, n2=False, n3=True)
+        assert {n: d["stager"] for n, d in daemons.items()} == {
+            "n1": False,
+            "n2": False,
+            "n3": True,
+        }
         assert all(d["runs"] and d["arena"]["bytes"] == 32 << 20 for d in daemons.values())
         for rank, node in zip(job, hosts(job), strict=True):
             assert cpus_of(daemons[node]["pid"]).isdisjoint(cpus_of(rank.pid))
@@ -300,7 +304,11 @@ def test_offramp_run_needs_no_plugin_to_dedicate_cores_and_nodes(cluster, ann):
         job.each(lambda rank: rank.flush(-1.0))
         daemons = by_node(ann)
         assert hosts(job) == ["n1", "n2"]
-        assert {n: d["stager"] for n, d in daemons.items()} == dict(n1=False, n2=False, n3=True)
+        assert {n: d["stager"] for n, d in daemons.items()} == {
+            "n1": False,
+            "n2": False,
+            "n3": True,
+        }
         assert environment(daemons["n3"]["pid"])["SLURMD_NODENAME"] == "n3"
         for rank, node in zip(job, hosts(job), strict=True):
             assert cpus_of(daemons[node]["pid"]).isdisjoint(cpus_of(rank.pid))

@@ -142,8 +142,21 @@ def test_lines_for_the_journal_carry_their_priority(sandbox):
 def test_the_job_units_command_becomes_the_daemon_that_reports_ready(sandbox, units):
     folder = sandbox.runtime / "7"
     (folder / "user").mkdir(mode=0o700, parents=True)
-    granted = dict(id=7, node="", uid=os.getuid(), gid=os.getgid(), umask=0o22, role="compute")
-    granted |= dict(working_directory=sandbox.dir, cores=1, nodes=0, arena=1 << 20, warning="")
+    granted = {
+        "id": 7,
+        "node": "",
+        "uid": os.getuid(),
+        "gid": os.getgid(),
+        "umask": 0o22,
+        "role": "compute",
+    }
+    granted |= {
+        "working_directory": sandbox.dir,
+        "cores": 1,
+        "nodes": 0,
+        "arena": 1 << 20,
+        "warning": "",
+    }
     (folder / "job").write_text("".join(f"{key}={value}\0" for key, value in granted.items()))
     line = setting(units / "system/offramp-job@.service", "ExecStart").replace("%f", str(folder))
     env = sandbox.env | {"NOTIFY_SOCKET": str(sandbox.runtime / "notify")}

@@ -108,7 +108,7 @@ void examine_prolog(const Settings& settings, Findings& findings) {
       limit_s > 0 && limit_s < wanted_epilog_s) {
     findings.push_back({slurm, Finding::warning,
                         fmt::format("an epilog that takes over {} s drains the node", limit_s),
-                        "keep drain_timeout in offramp.conf 30 s below PrologEpilogTimeout"});
+                        "keep drain_timeout in offramp.conf a minute below PrologEpilogTimeout"});
   }
 }
 

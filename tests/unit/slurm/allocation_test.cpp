@@ -22,8 +22,16 @@ TEST(Hosts, RangesKeepTheirWidthAndOrder) {
 }
 
 TEST(Hosts, WhatIsNoListIsRefused) {
-  for (const char* list : {"", "a,,b", "n[1-", "n[a]", "n[]", "n[0-4000000000]"}) {
+  for (const char* list : {"", "a,,b", "n[1-", "n[a]", "n[]", "n[2-1]"}) {
     EXPECT_THROW(expand_hosts(list), Error) << list;
+  }
+}
+
+TEST(Hosts, NoListCostsMuchMemoryOrTime) {
+  const std::string name(100'000, 'n');
+  for (const std::string& list :
+       Hosts{"n[0-4000000000]", name + "[1-200000]", "[1-99]" + name, "[1][1][1][1][1][1]"}) {
+    EXPECT_THROW(expand_hosts(list), Error) << list.substr(0, 20);
   }
 }
 
@@ -42,6 +50,14 @@ TEST(DedicatedNodes, PassTheirTasksOnOnlyIfTheseFitAndHaveNoCountPerNode) {
   for (const char* name : {"SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK"}) {
     EXPECT_EQ(without_last(1, {{"SLURM_NTASKS", "16"}, {name, "4"}})["SLURM_NTASKS"], "12");
   }
+}
+
+TEST(DedicatedNodes, PassOnAnyNumberOfTasksInFewRounds) {
+  Variables seen = without_last(1, {{"SLURM_JOB_NODELIST", "n[1-1001]"},
+                                    {"SLURM_JOB_CPUS_PER_NODE", "4000000000,2(x1000)"},
+                                    {"SLURM_TASKS_PER_NODE", "1(x1001)"},
+                                    {"SLURM_NTASKS", "4000000000"}});
+  EXPECT_EQ(seen["SLURM_TASKS_PER_NODE"], "3999998002,2(x999)");
 }
 
 }  // namespace
