@@ -23,7 +23,8 @@
 #include "offramp/error.hpp"
 #include "offramp/variable.hpp"
 
-namespace offramp::inline cpp1 {
+namespace offramp {
+inline namespace cpp1 {
 
 struct StoredStep {
   std::int64_t step;
@@ -286,4 +287,5 @@ class Step {
   int exceptions_before_ = std::uncaught_exceptions();
 };
 
-}  // namespace offramp::inline cpp1
+}  // namespace cpp1
+}  // namespace offramp

@@ -5,7 +5,8 @@
 
 #include "offramp.hpp"
 
-namespace offramp::inline cpp1 {
+namespace offramp {
+inline namespace cpp1 {
 
 // Collective over comm, which offramp does not use again. It throws on all ranks or on none.
 [[nodiscard]] inline Run open_mpi(CString name, CString config_path, MPI_Comm comm) {
@@ -14,4 +15,5 @@ namespace offramp::inline cpp1 {
   return Run::adopt(run);
 }
 
-}  // namespace offramp::inline cpp1
+}  // namespace cpp1
+}  // namespace offramp

@@ -321,13 +321,13 @@ def test_offramp_run_needs_no_plugin_to_dedicate_cores_and_nodes(cluster, ann):
 def test_the_daemons_of_offramp_run_outlive_a_step_that_crashes(cluster, ann):
     without_plugin(cluster, ann)
     salloc = ["salloc", "--nodes=2", "--ntasks-per-node=1"]
-    with ann.job(2, [*salloc, "offramp", "run", "--json", "--", "srun"]) as job:
-        with open_umask(), stalled(ann, 0):
-            field = write_step(job)
-            job.kill()
-            steps = ["squeue", "--steps", "--noheader", "--format=%j"]
-            wait_until(lambda: "driver" not in cluster.run(*steps), "the ranks' step to end")
-            assert 0 not in states(ann)
+    command = [*salloc, "offramp", "run", "--json", "--", "srun"]
+    with ann.job(2, command) as job, open_umask(), stalled(ann, 0):
+        field = write_step(job)
+        job.kill()
+        steps = ["squeue", "--steps", "--noheader", "--format=%j"]
+        wait_until(lambda: "driver" not in cluster.run(*steps), "the ranks' step to end")
+        assert 0 not in states(ann)
     assert job.status != 0 and '"steps":{"durable":1,' in job.log.read_text()
     assert_same(stored(ann, 0, "u"), field.values(0))
 

@@ -18,7 +18,8 @@
 
 #include "error.hpp"
 
-namespace offramp::inline cpp1 {
+namespace offramp {
+inline namespace cpp1 {
 
 namespace detail {
 
@@ -167,4 +168,5 @@ constexpr Flags operator|(Flags left, Flags right) noexcept {
   return static_cast<Flags>(static_cast<unsigned>(left) | static_cast<unsigned>(right));
 }
 
-}  // namespace offramp::inline cpp1
+}  // namespace cpp1
+}  // namespace offramp

@@ -13,7 +13,9 @@
 #include "arguments.hpp"
 #include "error.hpp"
 
-namespace offramp::inline cpp1::detail {
+namespace offramp {
+inline namespace cpp1 {
+namespace detail {
 
 using Dimensions = std::span<const std::int64_t>;
 
@@ -102,4 +104,6 @@ class Padded {
   bool is_empty_ = false;
 };
 
-}  // namespace offramp::inline cpp1::detail
+}  // namespace detail
+}  // namespace cpp1
+}  // namespace offramp

@@ -7,7 +7,8 @@
 #include <string>
 
 // The inline namespace keeps these names apart from those of another release in one program.
-namespace offramp::inline cpp1 {
+namespace offramp {
+inline namespace cpp1 {
 
 // what() is the sentence.
 class Error : public std::runtime_error {
@@ -42,4 +43,5 @@ inline Handover handover(int status) {
 }
 
 }  // namespace detail
-}  // namespace offramp::inline cpp1
+}  // namespace cpp1
+}  // namespace offramp

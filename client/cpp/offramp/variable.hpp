@@ -18,7 +18,8 @@
 #include "checks.hpp"
 #include "error.hpp"
 
-namespace offramp::inline cpp1 {
+namespace offramp {
+inline namespace cpp1 {
 
 class Run;
 template <Element T>
@@ -259,4 +260,5 @@ class Variable {
   std::shared_ptr<const detail::VariableState> state_;
 };
 
-}  // namespace offramp::inline cpp1
+}  // namespace cpp1
+}  // namespace offramp
