@@ -61,11 +61,52 @@ struct Lossy {
   bool operator==(const Lossy&) const = default;
 };
 
+enum class WhenSlow : std::uint8_t { skip, block };
+
+struct Stream {
+  bool is_enabled = true;
+  int wait_for_readers = 0;
+  double wait_timeout_s = 300;  // for those readers, after which the run goes on without them
+  WhenSlow when_slow = WhenSlow::skip;
+  int queue = 2;         // steps that may wait for a reader that blocks, before ranks are held
+  double share = 0.25;   // of the arena: what all readers together may pin
+  double linger_s = 30;  // for a reader that does not move, after the run has ended
+};
+
+struct Filter {
+  std::string name;
+  Side on = Side::node;
+  OutputSet sinks = 0;  // outputs, and stream_bit for live readers
+};
+
+enum class PluginScope : std::uint8_t { rank, node, global };
+
+// Either library or python is set.
+struct Plugin {
+  std::string name;
+  std::filesystem::path library;  // absolute
+  std::string python;             // a module's name, or an absolute path that ends in .py
+  std::string interpreter = "python3";
+  std::string function;
+  PluginScope scope = PluginScope::node;
+  std::string patterns = "*";  // the key `variables`
+  std::int64_t every = 1;
+  std::string on;    // an event, for which it runs instead of by `every`
+  std::string when;  // a trigger
+  double deadline_s = 10;
+  std::uint64_t memory_bytes = std::uint64_t{4} << 30;  // of its own, above which it is restarted
+  bool is_optional = false;  // it runs less often rather than hold the solver
+  std::string arguments = "{}";  // the table `arguments`, as JSON
+};
+
 struct Output {
   std::string name;
   std::filesystem::path directory;  // absolute
   std::string patterns = "*";       // the key `variables`, in the form of proto::selects
-  std::int64_t every = 1;
+  std::int64_t every = 1;               // 0: only `on` its event
+  std::string on;                       // an event that makes a step due
+  std::string when;                     // a trigger
+  bool sheds = false;                   // the key `shed`
   WhenFull when_full = WhenFull::block;
   Layout layout = Layout::shared;
   Codec compress = Codec::none;
@@ -102,6 +143,10 @@ struct Config {
   std::set<std::string> groups;  // the objects of description that are not variables
   std::map<std::string, Scope> events;
   std::vector<Output> outputs;  // at least one
+  Stream stream;
+  std::vector<Filter> filters;
+  std::vector<Plugin> plugins;
+  std::filesystem::path working_directory;  // rank 0's
 };
 
 }  // namespace offramp::config

@@ -58,6 +58,7 @@ struct Step {
   std::map<std::uint32_t, std::shared_ptr<const Description>> descriptions;  // by rank
   std::vector<std::uint32_t> ended_ranks;                                    // on one node
   std::vector<std::uint32_t> missing_ranks;                                  // in a plan
+  std::vector<std::string> faults = {};  // a sentence for each thing that an operator left out
 };
 
 // Whether a plan for one step serves the other: they differ only in values and places.

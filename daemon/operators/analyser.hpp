@@ -1,0 +1,76 @@
+// The built-in analyses and the triggers of one run, on one member. Every member that has ranks
+// runs the same one on its own blocks of each step, in order. One thread at a time.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/config/config.hpp"
+#include "daemon/operators/surroundings.hpp"
+
+namespace offramp::operators {
+
+// Rounds from this on are left to the plugins, which run after the built-in analyses.
+inline constexpr std::uint64_t first_plugin_round = std::uint64_t{1} << 32;
+
+struct Picture {
+  std::string name;
+  std::string png;
+};
+
+struct Findings {
+  // New blocks, whose rank is the lowest of this member's unless they follow a rank's block; their
+  // description; and faults. A result's Variable::outputs says which outputs are to store it.
+  core::Step results;
+  OutputSet forced = 0;       // are due in this step for the results alone, whatever their `every`
+  OutputSet untriggered = 0;  // their `when` does not hold
+  std::vector<bool> triggered_plugins;  // by Config::plugins: whether its `when` holds
+  std::vector<Picture> pictures;        // on the keeper
+  std::vector<std::pair<std::string, double>> curves;  // on the keeper: each scalar result
+  std::vector<std::string> warnings;                   // for the log, which says each once
+};
+
+// A durable step of an earlier run. Both throw Error, with Status::not_found if it has no such
+// variable.
+struct Checkpoint {
+  std::int64_t step = 0;
+  std::function<core::Dims(std::uint32_t output, const std::string& name)> shape_of;
+  // As float64.
+  std::function<void(std::uint32_t output, const std::string& name, const core::Box& box,
+                     std::span<std::byte> to)>
+      read;
+};
+
+struct Occasion {
+  const core::Step& step;
+  OutputSet due = 0;
+  bool is_skipped = false;  // on this node: the step has no blocks, or not all
+  bool is_pressed = false;  // a solver here has waited since the last step
+  std::optional<Checkpoint> resumed = {};  // in the first step of a run that resumes
+};
+
+class Analyser {
+ public:
+  // config must outlive it.
+  explicit Analyser(const config::Config& config);
+  ~Analyser();
+
+  Findings analyse(const Occasion& occasion, Memory& memory, Fellows& fellows);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// What the ranks must hand over for the analyses, the triggers and the plugins.
+struct Appetite {
+  std::string patterns;
+  std::int64_t every = 0;  // 0: there is nothing to analyse
+};
+
+Appetite appetite_of(const config::Config& config);
+
+}  // namespace offramp::operators
