@@ -287,6 +287,18 @@ int offramp_step_state(offramp_run* run, const char* output, int64_t step, offra
  * scope, which is this rank alone by default. It waits for nobody. */
 int offramp_signal(offramp_run* run, const char* event);
 
+/* It may make any call that its caller could, but not begin or end a step, or close the run. */
+typedef void (*offramp_handler)(offramp_run* run, const char* event, void* context);
+
+/* Has function called each time the event fires; NULL undoes that. An event of this rank alone
+ * calls it within offramp_signal. Any other calls it at the end of a later offramp_begin_step: of
+ * the same step on all ranks, unless its scope is the node. */
+int offramp_bind(offramp_run* run, const char* event, offramp_handler function, void* context);
+
+/* Whether `offramp signal` has fired the event for the step begun last. All ranks get the same
+ * answer. Parameters and frequencies that `offramp set` changes do so in the same way. */
+int offramp_is_signalled(offramp_run* run, const char* event, int* signalled);
+
 /* ---- Restart. None of these is collective. ---- */
 
 /* The last durable step in the output's directory, or -1 if it has none. time may be NULL. */
