@@ -6,6 +6,7 @@ add_subdirectory(metrics)
 add_subdirectory(os)
 add_subdirectory(output)
 add_subdirectory(peers)
+add_subdirectory(reading)
 add_subdirectory(server)
 
 # All of the program but its storage.

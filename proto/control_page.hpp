@@ -53,6 +53,10 @@ struct ControlPage {
   // The open step plus one, or 0. From it the daemon learns in which step a rank died.
   std::atomic<std::uint64_t> open_step;
   std::atomic<double> open_time;
+  // The last step begun plus one, and the daemon's sign to ask for changes. Each side stores its
+  // own before it loads the other's: see daemon/core/steering.hpp.
+  std::atomic<std::uint64_t> begun_step;
+  std::atomic<std::uint32_t> has_changes;
   // Timing n is in timings[n % size]. The ring outlasts the messages that a socket can queue.
   std::atomic<std::uint64_t> timing_count;
   std::array<Slot, max_segments> slots;

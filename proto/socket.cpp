@@ -37,8 +37,12 @@ const char* job_name() {
 }
 
 Address local_address() {
+  return local_address(setting("OFFRAMP_RUNTIME_DIR"), job_name());
+}
+
+Address local_address(const char* directory, const char* job) {
   Address address{};
-  if (const char* directory = setting("OFFRAMP_RUNTIME_DIR")) {
+  if (directory != nullptr) {
     std::snprintf(address.directory.data(), address.directory.size(), "%s", directory);
   } else {
     // Not XDG_RUNTIME_DIR: a batch job and a login to its node would disagree on it.
@@ -52,7 +56,7 @@ Address local_address() {
 
   // Outside a job, a name that a socket unit can spell: %H.sock.
   const std::string_view host = address.node.data();
-  if (setting("OFFRAMP_NODE") == nullptr && *job_name() == '\0' && !host.empty() &&
+  if (setting("OFFRAMP_NODE") == nullptr && *job == '\0' && !host.empty() &&
       host.find('/') == std::string_view::npos) {
     std::snprintf(address.socket_name.data(), address.socket_name.size(), "%.64s.sock",
                   host.data());
@@ -67,7 +71,7 @@ Address local_address() {
     readable[i] = plain || c == '-' ? c : '_';
   }
   std::snprintf(address.socket_name.data(), address.socket_name.size(), "%s.%016" PRIx64 ".sock",
-                readable.data(), hash_name(address.node.data()) * 31 + hash_name(job_name()));
+                readable.data(), hash_name(address.node.data()) * 31 + hash_name(job));
   return address;
 }
 

@@ -24,6 +24,8 @@ struct Address {
 
 // This process's, from its environment.
 Address local_address();
+// That of this process's node, for another job or folder.
+Address local_address(const char* directory, const char* job);
 
 // The batch job's id, or an empty text.
 const char* job_name();

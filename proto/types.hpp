@@ -16,6 +16,7 @@ enum class Status : std::int32_t {
   ok = 0,
   skipped = 1,
   timeout = 2,
+  end = 3,
   argument = -1,
   state = -2,
   config = -3,

@@ -46,7 +46,7 @@ int offramp_reader_open_comm(offramp_reader** reader, const char* source,
                              const offramp_comm* comm);
 
 /* Replaces where and filters, from the next step on. Either may be NULL. A mistake is refused with
- * its position, and changes nothing. Among several ranks, only rank 0's call counts. */
+ * its position, and changes nothing. Among several ranks, all make the same call. */
 int offramp_reader_push(offramp_reader* reader, const char* where, const char* filters);
 
 int offramp_reader_close(offramp_reader* reader);

@@ -98,6 +98,7 @@ int Channel::receive() {
         ++later_faults_;
       } else {
         fault_status_ = fault->status();
+        fault_number_ = fault->number();
         std::snprintf(fault_.data(), fault_.size(), "%s", fault->text()->c_str());
       }
     }

@@ -1,5 +1,6 @@
-// A rank's connection to its daemon. No wait is endless: the daemon sends a heartbeat while a
-// question is open, and one that stays silent counts as lost. Once lost, a channel stays so.
+// A rank's or a reader's connection to its daemon. No wait is endless: the daemon sends a heartbeat
+// while a question is open, and one that stays silent counts as lost. Once lost, a channel stays
+// so.
 //
 // check may be called from any thread; everything else from one at a time.
 #pragma once
@@ -79,6 +80,8 @@ class Channel {
   const wire::Message& answer() const { return *answer_; }
   Descriptor take_descriptor() { return std::move(passed_); }
 
+  // Gives the connection up.
+  int lose(const char* reason);
   // The daemon's answer was not one that the question allows.
   int unexpected() { return lose("it sent an answer that makes no sense"); }
 
@@ -88,8 +91,10 @@ class Channel {
   int check_news() { return mailbox_->news_count != news_count_ ? receive_news() : OFFRAMP_OK; }
   // Returns the oldest lost step not yet returned, as an error.
   int take_fault();
+  std::int64_t fault_number() const { return fault_number_; }
   bool take_hold() { return std::exchange(hold_, false); }
 
+  bool is_lost() const { return lost_; }
   void disconnect() { socket_ = {}; }
 
   // Whether the daemon closed the connection without a word, as it does when it is just leaving.
@@ -112,7 +117,6 @@ class Channel {
   // OFFRAMP_OK with an answer, OFFRAMP_TIMEOUT if nothing more has come, or an error.
   int receive();
   bool wait(short events, double deadline_s);
-  int lose(const char* reason);
   int report_loss() const;
 
   std::atomic<std::time_t> alive_second_ = 0;
@@ -129,6 +133,7 @@ class Channel {
   bool hung_up_ = false;
   std::atomic<bool> lost_ = false;
   int fault_status_ = OFFRAMP_OK;
+  std::int64_t fault_number_ = 0;
   unsigned later_faults_ = 0;
   Outbox outbox_;
   flatbuffers::FlatBufferBuilder builder_{proto::max_message_bytes, &outbox_};

@@ -41,12 +41,7 @@ int introduce(Variable& variable) {
       builder, run.channel.text(variable.name.view()), static_cast<std::uint8_t>(variable.type),
       static_cast<std::uint8_t>(variable.geometry.ndims), variable.flags & ~flag_column_major)));
   variable.id = run.defined_count++;
-  for (std::size_t i = 0; i < run.output_count; ++i) {
-    if (proto::selects(run.outputs[i].patterns.view(), variable.name.view())) {
-      variable.outputs |= output_bit(i);
-    }
-  }
-  if (run.mesh_parts.find(variable.name.view()) != nullptr) variable.outputs = ~OutputSet{0};
+  variable.outputs = sinks_of(run, variable.name.view());
   changed(variable);
   return OFFRAMP_OK;
 }

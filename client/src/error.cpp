@@ -19,7 +19,8 @@ static_assert(OFFRAMP_INT8 == static_cast<int>(Type::int8) &&
               OFFRAMP_UINT8 == static_cast<int>(Type::uint8) &&
               OFFRAMP_FLOAT32 == static_cast<int>(Type::float32) &&
               OFFRAMP_TEXT == static_cast<int>(Type::text));
-static_assert(OFFRAMP_TIMEOUT == static_cast<int>(Status::timeout) &&
+static_assert(OFFRAMP_END == static_cast<int>(Status::end) &&
+              OFFRAMP_TIMEOUT == static_cast<int>(Status::timeout) &&
               OFFRAMP_ERR_CONFIG == static_cast<int>(Status::config) &&
               OFFRAMP_ERR_NOT_FOUND == static_cast<int>(Status::not_found) &&
               OFFRAMP_ERR_DAEMON == static_cast<int>(Status::daemon) &&

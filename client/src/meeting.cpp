@@ -56,9 +56,29 @@ int count_cards(const offramp_comm& comm, bool has_card, std::size_t& count, std
 
 }  // namespace
 
+int check_comm(const char* call, const offramp_comm* comm) {
+  if (comm == nullptr) return fail_null(call, "comm");
+  OFFRAMP_TRY(check_struct_size("offramp_comm", comm->struct_size, sizeof *comm));
+  if (comm->rank >= 0 && comm->rank < comm->size &&
+      comm->size <= static_cast<int>(proto::max_ranks) &&
+      (comm->size == 1 || (comm->broadcast != nullptr && comm->minimum != nullptr))) {
+    return OFFRAMP_OK;
+  }
+  return fail(OFFRAMP_ERR_ARGUMENT,
+              "%s: the communicator, with rank %d of %d, is null, lacks a callback, or is used "
+              "before MPI_Init",
+              call, comm->rank, comm->size);
+}
+
+int spread_bytes(const offramp_comm& comm, void* bytes, std::size_t size_bytes) {
+  return comm.size == 1 || comm.broadcast(comm.context, bytes, size_bytes, 0) == 0
+             ? OFFRAMP_OK
+             : fail_collective();
+}
+
 int agree(const offramp_comm& comm, int result) {
   if (comm.size == 1) return result;
-  std::int64_t culprit = result < 0 ? comm.rank : comm.size;
+  std::int64_t culprit = result != OFFRAMP_OK ? comm.rank : comm.size;
   struct {
     int status;
     Sentence sentence;
@@ -83,12 +103,6 @@ int survey(const offramp_comm& comm, Spread& spread) {
   spread.spans_hosts = least[2] != ~least[3];
   spread.spans_nodes = least[0] != ~least[1] || spread.spans_hosts;
   return OFFRAMP_OK;
-}
-
-int spread_invitation(const offramp_comm& comm, Invitation& invitation) {
-  return comm.size == 1 || comm.broadcast(comm.context, &invitation, sizeof invitation, 0) == 0
-             ? OFFRAMP_OK
-             : fail_collective();
 }
 
 int introduce_daemons(const offramp_comm& comm, Run& run, const Invitation& invitation) {

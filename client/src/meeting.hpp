@@ -23,11 +23,15 @@ struct Invitation {
   std::array<char, proto::max_ticket_bytes> ticket{};
 };
 
+int check_comm(const char* call, const offramp_comm* comm);
+
 // Gives every rank the result, and the sentence, of the lowest rank that failed.
 int agree(const offramp_comm& comm, int result);
 
+// From rank 0.
+int spread_bytes(const offramp_comm& comm, void* bytes, std::size_t size_bytes);
+
 int survey(const offramp_comm& comm, Spread& spread);
-int spread_invitation(const offramp_comm& comm, Invitation& invitation);
 
 // Introduces the daemons to each other: see daemon/server/opening.cpp. Every rank has reached its
 // own.

@@ -10,6 +10,7 @@
 #include "client/src/handover.hpp"
 #include "client/src/launch.hpp"
 #include "client/src/meeting.hpp"
+#include "client/src/steering.hpp"
 
 using namespace offramp;
 using namespace offramp::client;
@@ -97,10 +98,12 @@ int start_run(Run& run, const char* name, const char* config_path, Spread spread
 }
 
 bool learn(Run& run, const wire::Output& given) {
-  if (!given.skips()) run.blocking_outputs |= output_bit(run.output_count);
-  Output& output = run.outputs[run.output_count++];
-  output.every = std::max<std::int64_t>(given.every(), 1);
-  return output.name.assign(view(given.name())) && output.patterns.assign(view(given.patterns()));
+  if (!given.skips()) run.blocking_outputs |= output_bit(given.number());
+  if (given.number() < proto::max_outputs) run.output_count = given.number() + 1;
+  Output& output = run.outputs[given.number()];
+  output.every = std::max<std::int64_t>(given.every(), 0);
+  return output.name.assign(view(given.name())) && output.on.assign(view(given.on())) &&
+         output.patterns.assign(view(given.patterns()));
 }
 
 bool learn(Run& run, const wire::Parameter& given) {
@@ -146,7 +149,7 @@ int join(Run& run, const Invitation& invitation) {
   while (channel.answer().body_type() != wire::Body::Joined) {
     const wire::Message& message = channel.answer();
     bool learnt = false;
-    if (message.body_as_Output() != nullptr && run.output_count < proto::max_outputs) {
+    if (message.body_as_Output() != nullptr && message.body_as_Output()->number() <= stream_sink) {
       learnt = learn(run, *message.body_as_Output());
     } else if (const auto* parameter = message.body_as_Parameter()) {
       learnt = learn(run, *parameter);
@@ -183,6 +186,16 @@ Owned<Run> make_run(const offramp_comm& comm) {
 
 }  // namespace
 
+OutputSet offramp::client::sinks_of(const Run& run, std::string_view name) {
+  if (run.mesh_parts.find(name) != nullptr) return ~OutputSet{0};
+  OutputSet sinks = 0;
+  for (std::size_t i = 0; i < run.outputs.size(); ++i) {
+    const Text& patterns = run.outputs[i].patterns;
+    if (!patterns.empty() && proto::selects(patterns.view(), name)) sinks |= output_bit(i);
+  }
+  return sinks;
+}
+
 int offramp::client::find_output(const Run& run, const char* name, std::uint32_t& output) {
   for (output = 0; output < run.output_count; ++output) {
     if (name != nullptr ? run.outputs[output].name.view() == name : run.output_count == 1) {
@@ -203,16 +216,7 @@ int offramp_open_comm(offramp_run** run, const char* name, const char* config_pa
                       const offramp_comm* comm) {
   constexpr const char* call = "offramp_open";
   if (run != nullptr) *run = nullptr;
-  if (comm == nullptr) return fail_null(call, "comm");
-  OFFRAMP_TRY(check_struct_size("offramp_comm", comm->struct_size, sizeof *comm));
-  if (comm->rank < 0 || comm->rank >= comm->size ||
-      comm->size > static_cast<int>(proto::max_ranks) ||
-      (comm->size > 1 && (comm->broadcast == nullptr || comm->minimum == nullptr))) {
-    return fail(OFFRAMP_ERR_ARGUMENT,
-                "offramp_open: the communicator, with rank %d of %d, is null, lacks a callback, or "
-                "is used before MPI_Init",
-                comm->rank, comm->size);
-  }
+  OFFRAMP_TRY(check_comm(call, comm));
 
   Owned<Run> opening = make_run(*comm);
   Spread spread;
@@ -227,7 +231,7 @@ int offramp_open_comm(offramp_run** run, const char* name, const char* config_pa
     result = start_run(*opening, name, config_path, spread, invitation);
   }
   OFFRAMP_TRY(agree(*comm, result));
-  OFFRAMP_TRY(spread_invitation(*comm, invitation));
+  OFFRAMP_TRY(spread_bytes(*comm, &invitation, sizeof invitation));
   OFFRAMP_TRY(agree(*comm, reach_own_daemon(*opening, spread, invitation)));
   if (invitation.ticket_bytes > 0) OFFRAMP_TRY(introduce_daemons(*comm, *opening, invitation));
   OFFRAMP_TRY(agree(*comm, join(*opening, invitation)));
@@ -243,6 +247,7 @@ static int take_leave(Run& run) {
 int offramp_finish(offramp_run* run) {
   // A daemon that is gone does not stop it: the allocations must still be kept.
   if (run == nullptr || !*run->is_own_process || run->finished) return enter(run, __func__);
+  OFFRAMP_TRY(check_not_calling(*run, __func__));
   run->finished = true;
   // First, because the daemon may empty the segments once this rank has left.
   const int kept = run->space.make_private();
@@ -255,6 +260,7 @@ int offramp_close(offramp_run* run) {
   if (run == nullptr) return fail_null(__func__, "the run");
   // A forked child must not free it: the addresses of its segments may be something else's by now.
   if (!*run->is_own_process) return enter(run, __func__);
+  OFFRAMP_TRY(check_not_calling(*run, __func__));
   const Owned<Run> closing(run);
   return run->finished ? OFFRAMP_OK : take_leave(*run);
 }

@@ -21,21 +21,13 @@ int set(const char* call, Run* run, const char* name, bool is_real, std::int64_t
   OFFRAMP_TRY(enter(run, call));
   if (name == nullptr) return fail_null(call, "name");
   OFFRAMP_TRY(check_name("parameter name", name, proto::parameter_fault(name)));
-  const bool is_new = run->parameters.find(name) == nullptr;
-  if (is_new && run->parameters.size() == proto::max_parameters) {
+  if (run->parameters.find(name) == nullptr && run->parameters.size() == proto::max_parameters) {
     return fail(OFFRAMP_ERR_ARGUMENT, "parameter '%s': a run may have %u parameters", name,
                 proto::max_parameters);
   }
-  Parameter* parameter = run->parameters.find_or_add(name);
-  if (parameter == nullptr) return fail_memory();
-  const bool matters = is_new || parameter->is_real != is_real || parameter->integer != integer;
-  parameter->is_real = is_real;
-  parameter->integer = integer;
-  parameter->real = real;
-  if (!matters) return OFFRAMP_OK;
-
-  ++run->parameter_version;
-  if (run->step < 0) {
+  const std::uint64_t version = run->parameter_version;
+  OFFRAMP_TRY(put_parameter(*run, name, is_real, integer, real));
+  if (run->step < 0 && run->parameter_version != version) {
     // Shapes may be wrong until the program has set all that they use; a write will say so.
     run->variables.for_each([](Variable& variable) {
       if (variable.id != Variable::undefined && knows_block(variable) &&
@@ -48,6 +40,19 @@ int set(const char* call, Run* run, const char* name, bool is_real, std::int64_t
 }
 
 }  // namespace
+
+int offramp::client::put_parameter(Run& run, const char* name, bool is_real, std::int64_t integer,
+                                   double real) {
+  const bool is_new = run.parameters.find(name) == nullptr;
+  Parameter* parameter = run.parameters.find_or_add(name);
+  if (parameter == nullptr) return fail_memory();
+  const bool matters = is_new || parameter->is_real != is_real || parameter->integer != integer;
+  parameter->is_real = is_real;
+  parameter->integer = integer;
+  parameter->real = real;
+  if (matters) ++run.parameter_version;
+  return OFFRAMP_OK;
+}
 
 int offramp_set_parameter(offramp_run* run, const char* name, int64_t value) {
   return set(__func__, run, name, false, value, static_cast<double>(value));

@@ -1,14 +1,13 @@
-// The calls that read stored steps back. The daemon reads the file; a box comes over in slabs.
+// The calls that read stored steps back. The daemon reads the file.
 #include <cinttypes>
 
 #include "client/src/run.hpp"
+#include "client/src/slabs.hpp"
 
 using namespace offramp;
 using namespace offramp::client;
 
 namespace {
-
-using Dims = std::array<std::int64_t, proto::max_dims>;
 
 // A variable in a stored step.
 class Source {
@@ -34,29 +33,12 @@ class Source {
     return OFFRAMP_OK;
   }
 
-  // Reads a box that lies within the shape, in slabs that are each contiguous in data.
+  // The box lies within the shape.
   int read(Type as, const Dims& box_start, const Dims& box_count, void* data) {
-    Dims slab = box_count;
-    auto slab_bytes = static_cast<std::int64_t>(size_of(as));
-    for (int d = ndims - 1; d >= 0; --d) {
-      if (box_count[d] == 0) return OFFRAMP_OK;
-      slab[d] = std::min(box_count[d], proto::max_read_bytes / slab_bytes);
-      slab_bytes = slab[d] < box_count[d] ? proto::max_read_bytes : slab_bytes * slab[d];
-    }
-    Dims at = box_start;
     auto* to = static_cast<char*>(data);
-    for (int moved = 0; moved >= 0;) {
-      Dims part = slab;
-      for (int d = 0; d < ndims; ++d) {
-        part[d] = std::min(slab[d], box_start[d] + box_count[d] - at[d]);
-      }
-      OFFRAMP_TRY(read_slab(as, at, part, to));
-      for (moved = ndims - 1; moved >= 0; --moved) {
-        if ((at[moved] += slab[moved]) < box_start[moved] + box_count[moved]) break;
-        at[moved] = box_start[moved];
-      }
-    }
-    return OFFRAMP_OK;
+    return for_each_slab(
+        ndims, box_start, box_count, size_of(as),
+        [&](const Dims& at, const Dims& part) { return read_slab(as, at, part, to); });
   }
 
   Type type = Type::float64;
@@ -129,29 +111,12 @@ int offramp_read(offramp_run* run, const char* output, int64_t step, const char*
   if (type == OFFRAMP_TEXT || source.type == Type::text) {
     return fail_type(__func__, name, source.type, "that type: text needs offramp_read_text");
   }
-  const DimsText shape_text(source.shape.data(), source.ndims, false);
-  if (ndims != source.ndims || (start != nullptr && count == nullptr)) {
-    return fail(OFFRAMP_ERR_ARGUMENT,
-                "offramp_read: variable '%s' is stored with the shape %s, but the box has %d "
-                "dimensions%s",
-                name, shape_text.c_str(), ndims, ndims == source.ndims ? " and no count" : "");
-  }
   Dims box_start{};
-  Dims box_count = source.shape;
-  if (start != nullptr) std::copy_n(start, ndims, box_start.begin());
-  if (count != nullptr) std::copy_n(count, ndims, box_count.begin());
-  const std::int64_t size_bytes =
-      array_bytes(static_cast<Type>(type), {box_count.data(), static_cast<std::size_t>(ndims)});
-  for (int d = 0; d < ndims && size_bytes != 0; ++d) {
-    if (size_bytes < 0 || box_start[d] < 0 || box_start[d] > source.shape[d] - box_count[d]) {
-      return fail(OFFRAMP_ERR_ARGUMENT,
-                  "offramp_read: variable '%s': the box with start %s and count %s lies outside "
-                  "the stored shape %s",
-                  name, DimsText(box_start.data(), ndims, false).c_str(),
-                  DimsText(box_count.data(), ndims, false).c_str(), shape_text.c_str());
-    }
-  }
-  if (data == nullptr && size_bytes > 0) return fail_null(__func__, "data");
+  Dims box_count{};
+  OFFRAMP_TRY(take_box(__func__, name, source.shape, source.ndims, ndims, start, count, box_start,
+                       box_count));
+  if (data == nullptr && std::count(box_count.begin(), box_count.begin() + ndims, 0) == 0)
+    return fail_null(__func__, "data");
   return source.read(static_cast<Type>(type), box_start, box_count, data);
 }
 

@@ -23,7 +23,17 @@ namespace offramp::client {
 struct Output {
   Text name;
   Text patterns;
-  std::int64_t every = 1;
+  Text on;
+  std::int64_t every = 0;
+};
+
+struct Event {
+  Text name;
+  Event* next = nullptr;
+  offramp_handler function = nullptr;
+  void* context = nullptr;
+  bool is_rank_only = false;
+  std::int64_t signalled_step = -1;
 };
 
 struct Parameter {
@@ -77,7 +87,9 @@ struct offramp_run {
   bool synchronous = false;
   std::size_t output_count = 0;
   offramp::OutputSet blocking_outputs = 0;
-  std::array<offramp::client::Output, offramp::proto::max_outputs> outputs;
+  std::array<offramp::client::Output, offramp::stream_sink + 1> outputs;  // by sink
+  offramp::client::Table<offramp::client::Event, 64> events;
+  bool is_calling = false;  // a function that is bound to an event
   std::uint32_t defined_count = 0;
   offramp::client::Table<offramp_var, 4096> variables;
   offramp::client::Table<offramp::client::Parameter, 256> parameters;
@@ -142,6 +154,11 @@ inline int clear_info(const char* call, offramp_info* info) {
 
 // The output of this name, or the only one.
 int find_output(const Run& run, const char* name, std::uint32_t& output);
+
+int put_parameter(Run& run, const char* name, bool is_real, std::int64_t integer, double real);
+
+// The sinks that want a variable of this name.
+OutputSet sinks_of(const Run& run, std::string_view name);
 
 // Notes that a mesh is made of this variable, so that every output wants it.
 int add_mesh_part(Run& run, std::string_view name);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "client/src/handover.hpp"
+#include "client/src/steering.hpp"
 
 using namespace offramp;
 using namespace offramp::client;
@@ -38,6 +39,13 @@ int write_text(const char* call, Variable& variable, const char* text) {
   return write(call, variable, {.block_bytes = given.size()}, text);
 }
 
+void note_due(Run& run, std::size_t sink, std::int64_t step) {
+  const std::int64_t every = run.outputs[sink].every;
+  if (every == 0) return;
+  if (step % every == 0) run.due |= output_bit(sink);
+  run.must_report |= step / every > run.step / every;
+}
+
 }  // namespace
 
 int offramp_begin_step(offramp_run* run, int64_t step, double time) {
@@ -57,13 +65,16 @@ int offramp_begin_step(offramp_run* run, int64_t step, double time) {
                 "offramp_begin_step: step %" PRId64 " is not above the last step, %" PRId64, step,
                 run->step);
   }
+  OFFRAMP_TRY(check_not_calling(*run, __func__));
+  proto::ControlPage& control = run->space.control();
   run->due = 0;
-  run->must_report = false;
-  for (std::size_t i = 0; i < run->output_count; ++i) {
-    const std::int64_t every = run->outputs[i].every;
-    if (step % every == 0) run->due |= output_bit(i);
-    run->must_report |= run->step < 0 || step / every > run->step / every;
-  }
+  run->must_report = run->step < 0;
+  control.begun_step = static_cast<std::uint64_t>(step) + 1;
+  Calls calls;
+  if (control.has_changes != 0) OFFRAMP_TRY(take_changes(*run, step, calls));
+  for (std::size_t i = 0; i < run->output_count; ++i) note_due(*run, i, step);
+  note_due(*run, analysis_sink, step);
+  note_due(*run, stream_sink, step);
   if (run->due != 0) run->stopwatch.begin_step();
   run->in_step = true;
   run->step = step;
@@ -71,9 +82,9 @@ int offramp_begin_step(offramp_run* run, int64_t step, double time) {
   run->step_bytes = run->step_blocks = 0;
   run->skipped.store(0, std::memory_order_relaxed);
   run->lane.owner.store(pthread_self(), std::memory_order_relaxed);
-  proto::ControlPage& control = run->space.control();
   control.open_time.store(time, std::memory_order_relaxed);
   control.open_step.store(static_cast<std::uint64_t>(step) + 1, std::memory_order_release);
+  calls.make(*run);
   return OFFRAMP_OK;
 }
 
@@ -118,6 +129,7 @@ int offramp_write_text(offramp_var* var, const char* text) {
 int offramp_end_step(offramp_run* run) {
   OFFRAMP_TRY(enter(run, __func__));
   if (!run->in_step) return fail(OFFRAMP_ERR_STATE, "offramp_end_step: no step is open");
+  OFFRAMP_TRY(check_not_calling(*run, __func__));
   const double called_s = run->due != 0 ? now_s() : 0;
   Channel& channel = run->channel;
   locked::leave_lanes(*run);
@@ -135,16 +147,6 @@ int offramp_end_step(offramp_run* run) {
   if (run->due != 0) run->stopwatch.end_step(run->step, called_s, run->space.control());
   OFFRAMP_TRY(channel.take_fault());
   return run->skipped.load(std::memory_order_relaxed) != 0 ? OFFRAMP_SKIPPED : waited;
-}
-
-int offramp_signal(offramp_run* run, const char* event) {
-  OFFRAMP_TRY(enter(run, __func__));
-  if (event == nullptr) return fail_null(__func__, "event");
-  OFFRAMP_TRY(check_name("event name", event, proto::label_fault(event)));
-  Channel& channel = run->channel;
-  auto& builder = channel.compose();
-  return channel.tell(
-      wire::CreateSignal(builder, channel.text(event), run->in_step ? run->step : -1));
 }
 
 int offramp_flush(offramp_run* run, double timeout_s) {

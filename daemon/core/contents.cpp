@@ -56,12 +56,12 @@ std::string disagreement(const Blocks& blocks) {
 }
 
 // The variables that the patterns select, with the meshes and coordinates that they refer to.
-std::set<std::string> select(const ByName& variables, std::uint32_t output,
+std::set<std::string> select(const ByName& variables, const Wanted& is_wanted,
                              const Description& description) {
   std::set<std::string> names;
   std::set<std::string> meshes;
   for (const auto& [name, blocks] : variables) {
-    if ((blocks.front()->variable->outputs & output_bit(output)) == 0) continue;
+    if (!is_wanted(*blocks.front()->variable)) continue;
     const auto notes = description.objects.find(*names.emplace(name).first);
     if (notes == description.objects.end()) continue;
     meshes.insert(notes->second.mesh);
@@ -137,13 +137,20 @@ std::string enclosing_variable(const std::string& name, const std::set<std::stri
 }  // namespace
 
 Contents gather(const Step& step, std::uint32_t output, const Description& configured) {
-  Contents contents{.description = configured};
+  const bool results_only = (step.results_only & output_bit(output)) != 0;
+  return gather(step, configured, [&](const Variable& variable) {
+    return (variable.outputs & output_bit(output)) != 0 && (!results_only || variable.is_result());
+  });
+}
+
+Contents gather(const Step& step, const Description& configured, const Wanted& is_wanted) {
+  Contents contents{.description = configured, .faults = step.faults};
   for (const auto& [rank, description] : step.descriptions) {
     contents.description.merge(*description);
   }
   ByName variables;
   for (const Block& block : step.blocks) variables[block.variable->name].push_back(&block);
-  std::set<std::string> names = select(variables, output, contents.description);
+  std::set<std::string> names = select(variables, is_wanted, contents.description);
   std::erase_if(names, [&](const std::string& name) { return !variables.contains(name); });
 
   for (const std::string& name : names) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -33,5 +34,7 @@ struct Contents {
 
 // The result points into step.
 Contents gather(const Step& step, std::uint32_t output, const Description& configured);
+using Wanted = std::function<bool(const Variable&)>;
+Contents gather(const Step& step, const Description& configured, const Wanted& is_wanted);
 
 }  // namespace offramp::core

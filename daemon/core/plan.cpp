@@ -22,24 +22,6 @@ struct Item {
 using Items = std::vector<Item>;
 using ByMember = std::map<MemberId, Items>;
 
-std::shared_ptr<const Step> merge(const PlanOrder& order) {
-  auto step = std::make_shared<Step>(Step{.rank_count = order.policy->rank_count});
-  std::vector<bool> has_ended(step->rank_count);
-  for (const auto& [member, holding] : order.holdings) {
-    for (std::size_t i = 0; i < holding->blocks.size(); ++i) {
-      Block& block = step->blocks.emplace_back(holding->blocks[i]);
-      block.place = {Source::id(member, 2 * i)};
-      if (block.index) block.index = Place{Source::id(member, 2 * i + 1)};
-    }
-    step->descriptions.insert(holding->descriptions.begin(), holding->descriptions.end());
-    for (const std::uint32_t rank : holding->ended_ranks) has_ended.at(rank) = true;
-  }
-  for (std::uint32_t rank = 0; rank < step->rank_count; ++rank) {
-    if (!has_ended[rank]) step->missing_ranks.push_back(rank);
-  }
-  return step;
-}
-
 // What must stay exact under any lossy setting: meshes, and coordinates of dimensions.
 std::set<std::string> exact_variables(const Description& description) {
   std::set<std::string> names;
@@ -231,6 +213,28 @@ void choose_slots(std::vector<Part>& parts, std::uint32_t daemons_per_slot) {
 
 }  // namespace
 
+std::shared_ptr<Step> merge(const Holdings& holdings, std::uint32_t rank_count) {
+  auto step = std::make_shared<Step>(Step{.rank_count = rank_count});
+  std::vector<bool> has_ended(rank_count);
+  for (const auto& [member, holding] : holdings) {
+    for (std::size_t i = 0; i < holding->blocks.size(); ++i) {
+      Block& block = step->blocks.emplace_back(holding->blocks[i]);
+      block.place = {Source::id(member, 2 * i)};
+      if (block.index) block.index = Place{Source::id(member, 2 * i + 1)};
+    }
+    step->descriptions.insert(holding->descriptions.begin(), holding->descriptions.end());
+    step->results_only |= holding->results_only;
+    for (const std::string& fault : holding->faults) {
+      if (std::ranges::count(step->faults, fault) == 0) step->faults.push_back(fault);
+    }
+    for (const std::uint32_t rank : holding->ended_ranks) has_ended.at(rank) = true;
+  }
+  for (std::uint32_t rank = 0; rank < rank_count; ++rank) {
+    (has_ended[rank] ? step->ended_ranks : step->missing_ranks).push_back(rank);
+  }
+  return step;
+}
+
 bool is_inline(const Dataset& dataset) {
   return dataset.variable->type == Type::text || dataset.shape.empty();
 }
@@ -243,7 +247,7 @@ std::uint64_t bytes_of(const Dataset& dataset, const Form& form, const Tile& til
 Plan make_plan(const PlanOrder& order, const Description& configured) {
   const RunPolicy& policy = *order.policy;
   const OutputPolicy& output = policy.outputs.at(order.output);
-  Plan plan{merge(order)};
+  Plan plan{merge(order.holdings, policy.rank_count)};
   plan.contents = gather(*plan.step, order.output, configured);
 
   const std::set<std::string> exact = exact_variables(plan.contents.description);

@@ -61,13 +61,18 @@ struct Plan {
   std::vector<std::shared_ptr<const Part>> parts;
 };
 
+using Holdings = std::vector<std::pair<MemberId, std::shared_ptr<const Step>>>;  // by member
+
+// The members' blocks as one step, whose places are Sources.
+std::shared_ptr<Step> merge(const Holdings& holdings, std::uint32_t rank_count);
+
 struct PlanOrder {
   std::shared_ptr<const RunPolicy> policy;
   std::uint32_t output = 0;
   bool compresses = false;
-  std::vector<std::pair<MemberId, std::shared_ptr<const Step>>> holdings;  // by member
-  std::vector<MemberId> stagers;                                           // those that live
-  bool is_alone = true;  // there is no other member
+  Holdings holdings;
+  std::vector<MemberId> stagers;  // those that live
+  bool is_alone = true;           // there is no other member
 
   bool operator==(const PlanOrder&) const = default;
 };

@@ -9,14 +9,21 @@
 namespace offramp::core {
 
 bool has_same_blocks(const Step& a, const Step& b) {
+  const auto is_same = [](const auto& x, const auto& y) { return x == y || *x == *y; };
   const auto key = [](const Block& block) {
-    return std::tuple_cat(std::tie(block.variable, block.rank, block.lane, block.shape, block.box,
+    return std::tuple_cat(std::tie(block.rank, block.lane, block.shape, block.box,
                                    block.memory_shape, block.memory_start),
                           std::tuple(block.index.has_value()));
   };
-  return a.ended_ranks == b.ended_ranks && a.descriptions == b.descriptions &&
-         std::equal(a.blocks.begin(), a.blocks.end(), b.blocks.begin(), b.blocks.end(),
-                    [&](const Block& x, const Block& y) { return key(x) == key(y); });
+  return a.ended_ranks == b.ended_ranks && a.faults == b.faults &&
+         a.results_only == b.results_only &&
+         std::ranges::equal(a.descriptions, b.descriptions,
+                            [&](const auto& x, const auto& y) {
+                              return x.first == y.first && is_same(x.second, y.second);
+                            }) &&
+         std::ranges::equal(a.blocks, b.blocks, [&](const Block& x, const Block& y) {
+           return key(x) == key(y) && is_same(x.variable, y.variable);
+         });
 }
 
 std::uint64_t memory_bytes(const Block& block) {

@@ -33,6 +33,9 @@ struct Variable {
   int ndims = 0;
   std::uint32_t flags = 0;
   OutputSet outputs = 0;  // whose patterns select it
+
+  bool is_result() const { return (outputs & analysis_bit) != 0; }
+  bool operator==(const Variable&) const = default;
 };
 
 // Checked against its shape and its segment. Text has one dimension here: its bytes.
@@ -59,6 +62,14 @@ struct Step {
   std::vector<std::uint32_t> ended_ranks;                                    // on one node
   std::vector<std::uint32_t> missing_ranks;                                  // in a plan
   std::vector<std::string> faults = {};  // a sentence for each thing that an operator left out
+  OutputSet results_only = 0;  // the outputs that take nothing but the results of analyses
+};
+
+// What the analysis of a step adds to it.
+struct Results {
+  Step step;
+  OutputSet forced = 0;       // are due for the results alone
+  OutputSet untriggered = 0;  // are not to store the ranks' blocks after all
 };
 
 // Whether a plan for one step serves the other: they differ only in values and places.

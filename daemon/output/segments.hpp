@@ -15,6 +15,7 @@ namespace offramp::output {
 struct SegmentBytes {
   os::Mapping memory;
   os::Fd scratch;
+  os::Fd memfd = {};  // of memory, for readers; none if descriptors are short
 };
 
 // Those that a node's blocks of a step lie in.
@@ -41,9 +42,10 @@ class Segments {
   // was read before is right.
   void confirm() const;
 
- private:
+  // In this node's segments.
   core::Place own_place(core::Place place) const;
 
+ private:
   core::MemberId self_;
   const core::Task& task_;
   const OwnSegments& own_;

@@ -135,10 +135,12 @@ core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup&
 }
 
 void send_config(Connection& connection, std::uint32_t question, const config::Config& config) {
+  std::uint8_t number = 0;
   for (const config::Output& output : config.outputs) {
     connection.send(question, [&](Builder& builder) {
       return wire::CreateOutputDirect(builder, output.name.c_str(), output.patterns.c_str(),
-                                      output.every, output.when_full == config::WhenFull::skip);
+                                      output.every, output.when_full == config::WhenFull::skip,
+                                      number++, output.on.c_str());
     });
   }
   for (const auto& parameter : config.parameters) {

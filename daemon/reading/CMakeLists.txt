@@ -1,0 +1,4 @@
+offramp_module(reading
+  SOURCES block_supply.cpp boxes.cpp catalogue.cpp convert.cpp desk.cpp
+  USES offramp_output offramp_wire
+  PRIVATE nlohmann_json::nlohmann_json)

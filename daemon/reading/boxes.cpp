@@ -1,0 +1,127 @@
+#include "daemon/reading/boxes.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "daemon/output/file_format.hpp"
+
+namespace offramp::reading {
+namespace {
+
+constexpr std::int64_t indexed_batch_bytes = std::int64_t{1} << 20;
+constexpr std::size_t max_dims_for_corners = 6;
+
+core::Box relative_to(core::Box box, const core::Dims& origin) {
+  for (std::size_t d = 0; d < origin.size(); ++d) box.start[d] -= origin[d];
+  return box;
+}
+
+void read_indexed(const core::Dataset& dataset, const core::Box& box, Supply& supply,
+                  std::span<std::byte> to) {
+  const auto row_bytes = std::ssize(to) / box.count[0];
+  const std::int64_t batch_rows = std::max<std::int64_t>(indexed_batch_bytes / row_bytes, 1);
+  std::vector<bool> is_taken(box.count[0]);
+  std::vector<std::int64_t> rows;
+  std::vector<std::byte> values;
+  const auto is_wanted = [&](std::int64_t row) {
+    if (row < 0 || row >= dataset.shape[0]) {
+      throw Error(Status::partial, fmt::format("variable '{}' has the index {}, but {} rows",
+                                               dataset.path, row, dataset.shape[0]));
+    }
+    return row >= box.start[0] && row < box.start[0] + box.count[0];
+  };
+  for (const core::Piece& piece : dataset.pieces) {
+    core::Box batch = box;
+    for (batch.start[0] = 0; batch.start[0] < piece.box.count[0]; batch.start[0] += batch_rows) {
+      rows.resize(batch.count[0] = std::min(batch_rows, piece.box.count[0] - batch.start[0]));
+      supply.read_index(*piece.block, batch.start[0], rows);
+      if (std::ranges::none_of(rows, is_wanted)) continue;
+      values.resize(rows.size() * row_bytes);
+      supply.read(*piece.block, batch, values);
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        if (!is_wanted(rows[i])) continue;
+        const std::int64_t row = rows[i] - box.start[0];
+        if (is_taken[row]) {
+          throw Error(Status::partial,
+                      fmt::format("variable '{}' has the index {} twice", dataset.path, rows[i]));
+        }
+        is_taken[row] = true;
+        std::memcpy(&to[row * row_bytes], &values[i * row_bytes], row_bytes);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void for_each_run(const core::Dims& shape, const core::Box& box, std::size_t element_bytes,
+                  const std::function<void(std::uint64_t, std::uint64_t)>& visit) {
+  if (core::volume(box.count) == 0) return;
+  core::Box firsts = box;
+  std::uint64_t run_bytes = element_bytes;
+  for (std::size_t d = shape.size(); d-- > 0;) {
+    run_bytes *= std::exchange(firsts.count[d], 1);
+    if (box.count[d] != shape[d]) break;
+  }
+  core::Dims position = box.start;
+  do {
+    std::uint64_t offset = 0;
+    for (std::size_t d = 0; d < shape.size(); ++d) offset = offset * shape[d] + position[d];
+    visit(offset * element_bytes, run_bytes);
+  } while (core::advance(position, firsts));
+}
+
+void read_box(const core::Dataset& dataset, const core::Box& box, Supply& supply,
+              std::span<std::byte> to) {
+  if (to.empty()) return;
+  const auto meets = [&](const core::Piece& piece) {
+    return core::intersect(piece.box, box).has_value();
+  };
+  if (const auto top = std::find_if(dataset.pieces.rbegin(), dataset.pieces.rend(), meets);
+      !dataset.indexed && top != dataset.pieces.rend() && core::contains(top->box, box)) {
+    return supply.read(*top->block, relative_to(box, top->box.start), to);
+  }
+  const std::string fill = output::fill_value(dataset.variable->type);
+  for (std::size_t at = 0; at < to.size(); at += fill.size())
+    std::memcpy(&to[at], fill.data(), fill.size());
+  if (dataset.indexed) return read_indexed(dataset, box, supply, to);
+
+  std::vector<std::byte> values;
+  for (const core::Piece& piece : dataset.pieces) {
+    const std::optional<core::Box> shared = core::intersect(piece.box, box);
+    if (!shared) continue;
+    values.resize(core::volume(shared->count) * fill.size());
+    supply.read(*piece.block, relative_to(*shared, piece.box.start), values);
+    const std::byte* from = values.data();
+    for_each_run(box.count, relative_to(*shared, box.start), fill.size(),
+                 [&](std::uint64_t offset, std::uint64_t size_bytes) {
+                   std::memcpy(&to[offset], std::exchange(from, from + size_bytes), size_bytes);
+                 });
+  }
+}
+
+// A box is the running sum, along every dimension, of its corners with alternating signs. So boxes
+// add up to another exactly if their corners do.
+bool is_covered(const core::Dataset& dataset) {
+  const std::size_t ndims = dataset.shape.size();
+  if (dataset.indexed) return false;
+  if (dataset.pieces.size() == 1) return dataset.pieces[0].box.count == dataset.shape;
+  if (ndims > max_dims_for_corners) return false;
+  std::map<core::Dims, std::int64_t> corners;
+  const auto add = [&](const core::Box& box, std::int64_t weight) {
+    for (unsigned far_sides = 0; far_sides < 1U << ndims; ++far_sides) {
+      core::Dims corner = box.start;
+      for (std::size_t d = 0; d < ndims; ++d) corner[d] += (far_sides >> d & 1) * box.count[d];
+      if ((corners[corner] += std::popcount(far_sides) % 2 == 0 ? weight : -weight) == 0)
+        corners.erase(corner);
+    }
+  };
+  add(core::whole(dataset.shape), -1);
+  for (const core::Piece& piece : dataset.pieces) add(piece.box, 1);
+  return corners.empty();
+}
+
+}  // namespace offramp::reading

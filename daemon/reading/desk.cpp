@@ -1,0 +1,156 @@
+#include "daemon/reading/desk.hpp"
+
+#include <fcntl.h>
+
+#include <cstring>
+
+#include "daemon/reading/boxes.hpp"
+#include "daemon/reading/convert.hpp"
+#include "proto/socket.hpp"
+
+namespace offramp::reading {
+namespace {
+
+// Its elements may not be aligned.
+core::Dims dims_of(const flatbuffers::Vector<std::int64_t>& given) {
+  core::Dims dims(given.size());
+  if (!dims.empty()) std::memcpy(dims.data(), given.Data(), dims.size() * sizeof dims[0]);
+  return dims;
+}
+
+template <typename Build>
+Parcel wrap(std::uint32_t id, Build build, os::Fd passed = {}) {
+  flatbuffers::FlatBufferBuilder builder(128);
+  const auto body = build(builder);
+  const std::span<const std::uint8_t> packet = proto::finish_message(builder, id, body);
+  return {{packet.begin(), packet.end()}, std::move(passed)};
+}
+
+Parcel wrap_shared(std::uint32_t id, os::Fd file, std::uint64_t size_bytes,
+                   std::uint64_t offset = 0) {
+  return wrap(
+      id, [&](auto& builder) { return wire::CreateShared(builder, size_bytes, offset); },
+      std::move(file));
+}
+
+os::Fd duplicate(const os::Fd& file) {
+  os::Fd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) throw os_error("share memory with a reader", errno, Status::memory);
+  return copy;
+}
+
+void check_fetch(bool holds) {
+  if (!holds) throw Error(Status::argument, "the open step has no such variable, block or box");
+}
+
+}  // namespace
+
+std::optional<Question> question_of(const wire::Message& message) {
+  if (message.body_as_AskCatalogue() != nullptr) return question::AskCatalogue{};
+  if (const auto* asked = message.body_as_AskSegment())
+    return question::AskSegment{asked->segment()};
+  const auto* asked = message.body_as_Fetch();
+  if (asked == nullptr) return std::nullopt;
+  return question::Fetch{asked->variable(),
+                         asked->block(),
+                         asked->is_index(),
+                         asked->type(),
+                         {dims_of(*asked->start()), dims_of(*asked->count())},
+                         asked->has_window()};
+}
+
+Desk::Shared Desk::make_shared(const char* name, std::uint64_t size_bytes) {
+  os::Fd file = os::create_memfd(name, size_bytes);
+  os::Mapping memory(file, size_bytes);
+  return {std::move(file), std::move(memory)};
+}
+
+std::uint64_t Desk::spots_offset() const {
+  return proto::round_up(sight_.catalogue->bytes().size(), alignof(wire::Spot));
+}
+
+void Desk::show(Sight sight) {
+  if (sight.catalogue != sight_.catalogue) {
+    const std::vector<std::uint8_t>& bytes = sight.catalogue->bytes();
+    catalogue_ =
+        make_shared("offramp-catalogue",
+                    bytes.size() + (sight.catalogue->block_count() + 1) * sizeof(wire::Spot));
+    std::memcpy(catalogue_.memory.bytes().data(), bytes.data(), bytes.size());
+    ++catalogue_serial_;
+  }
+  sight_ = std::move(sight);
+  ++serial_;
+  auto* spot = reinterpret_cast<wire::Spot*>(catalogue_.memory.bytes().data() + spots_offset());
+  for (const core::Dataset& variable : sight_.catalogue->variables()) {
+    for (const core::Piece& piece : variable.pieces) {
+      const core::Block& block = *piece.block;
+      const core::Place place = sight_.supply->locate(block);
+      std::uint64_t first = 0;
+      for (std::size_t d = 0; d < block.memory_shape.size(); ++d)
+        first = first * block.memory_shape[d] + block.memory_start[d];
+      *spot++ = {place.segment, place.offset + first * size_of(variable.variable->type)};
+    }
+  }
+}
+
+Parcel Desk::shown(std::uint32_t id) const {
+  return wrap(id, [&](auto& builder) {
+    return wire::CreateShown(builder, serial_, sight_.step, sight_.time,
+                             static_cast<std::int64_t>(sight_.skipped_count), catalogue_serial_);
+  });
+}
+
+Parcel Desk::answer(std::uint32_t id, const Question& question) {
+  if (!is_open()) throw Error(Status::state, "the reader has no open step");
+  if (const auto* asked = std::get_if<question::AskSegment>(&question)) {
+    Supply::Memory memory = sight_.supply->share(asked->segment);
+    return wrap_shared(id, std::move(memory.file), memory.size_bytes);
+  }
+  if (const auto* asked = std::get_if<question::Fetch>(&question)) {
+    fetch(*asked);
+    return wrap_shared(id, asked->has_window ? os::Fd() : duplicate(window_.file),
+                       proto::max_read_bytes);
+  }
+  return wrap_shared(id, duplicate(catalogue_.file), catalogue_.memory.bytes().size(),
+                     spots_offset());
+}
+
+void Desk::fetch(const question::Fetch& asked) {
+  const std::vector<core::Dataset>& variables = sight_.catalogue->variables();
+  check_fetch(asked.variable < variables.size() && is_type(asked.type));
+  const core::Dataset& variable = variables[asked.variable];
+  check_fetch(asked.block < std::ssize(variable.pieces) &&
+              (!asked.is_index || (variable.indexed && asked.block >= 0)) &&
+              (asked.block >= 0 || (variable.variable->flags & flag_per_rank) == 0));
+  const core::Block* block = asked.block >= 0 ? variable.pieces[asked.block].block : nullptr;
+  core::Dims shape = block != nullptr ? block->box.count : variable.shape;
+  if (asked.is_index) shape.resize(1);
+  const Type stored = asked.is_index ? Type::int64 : variable.variable->type;
+  const auto wanted = static_cast<Type>(asked.type);
+  const core::Box& box = asked.box;
+  check_fetch(box.start.size() == shape.size() && box.count.size() == shape.size());
+  const std::int64_t stored_bytes = array_bytes(stored, box.count);
+  const std::int64_t wanted_bytes = array_bytes(wanted, box.count);
+  check_fetch(std::min(stored_bytes, wanted_bytes) > 0 &&
+              std::max(stored_bytes, wanted_bytes) <= proto::max_read_bytes &&
+              core::contains(core::whole(shape), box));
+
+  if (!window_.file) window_ = make_shared("offramp-window", proto::max_read_bytes);
+  const std::span<std::byte> window = window_.memory.bytes().first(wanted_bytes);
+  std::vector<std::byte> unconverted(stored != wanted ? stored_bytes : 0);
+  const std::span<std::byte> to = stored != wanted ? unconverted : window;
+  Supply& supply = *sight_.supply;
+  if (asked.is_index) {
+    supply.read_index(
+        *block, box.start[0],
+        {reinterpret_cast<std::int64_t*>(to.data()), static_cast<std::size_t>(box.count[0])});
+  } else if (block != nullptr) {
+    supply.read(*block, box, to);
+  } else {
+    read_box(variable, box, supply, to);
+  }
+  supply.confirm();
+  if (stored != wanted) convert(variable.path, stored, to, wanted, window);
+}
+
+}  // namespace offramp::reading
