@@ -5,7 +5,7 @@ add_library(offramp SHARED
   src/channel.cpp src/define.cpp src/describe.cpp src/error.cpp src/handover.cpp src/launch.cpp
   src/loans.cpp src/meeting.cpp src/open.cpp src/parameters.cpp src/reader_open.cpp
   src/reader_steps.cpp src/reader_values.cpp src/restart.cpp src/slabs.cpp src/space.cpp
-  src/steering.cpp src/steps.cpp src/variable.cpp)
+  src/plugin.cpp src/steering.cpp src/steps.cpp src/variable.cpp)
 add_library(offramp::offramp ALIAS offramp)
 target_link_libraries(offramp PRIVATE offramp_copy offramp_wire Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(offramp PUBLIC
@@ -37,10 +37,12 @@ set_target_properties(offramp PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/offramp.map)
 
 install(TARGETS offramp EXPORT offramp-targets)
-install(FILES include/offramp.h include/offramp_mpi.h include/offramp_reader.h TYPE INCLUDE)
+install(FILES include/offramp.h include/offramp_mpi.h include/offramp_plugin.h
+              include/offramp_reader.h TYPE INCLUDE)
 
 add_subdirectory(cpp)
 add_subdirectory(fortran)
+add_subdirectory(host)
 
 install(EXPORT offramp-targets NAMESPACE offramp:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/offramp)
 

@@ -39,6 +39,7 @@ int map_shared(Channel& channel, Mapped<std::byte>& memory);
 struct offramp_reader {
   bool is_live = false;
   bool is_first_rank = true;
+  bool is_lent = false;    // to a plugin
   bool is_open = false;    // a step
   bool has_asked = false;  // for the next, and has asked nothing since
   std::uint64_t serial = 0;

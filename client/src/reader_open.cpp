@@ -226,6 +226,7 @@ int offramp_reader_open_comm(offramp_reader** reader, const char* source,
 
 int offramp_reader_close(offramp_reader* reader) {
   if (reader == nullptr) return fail_null(__func__, "the reader");
+  if (reader->is_lent) return fail(OFFRAMP_ERR_STATE, "a plugin does not close its reader");
   const Owned<Reader> closing(reader);
   return OFFRAMP_OK;
 }

@@ -112,10 +112,14 @@ auto list(flatbuffers::FlatBufferBuilder& builder, const core::Description& desc
 
 Catalogue::Catalogue(std::shared_ptr<const core::Step> step, const core::Description& configured,
                      const std::string& patterns)
+    : Catalogue(std::move(step), configured, [&](const core::Variable& variable) {
+        return (variable.outputs & stream_bit) != 0 && proto::selects(patterns, variable.name);
+      }) {}
+
+Catalogue::Catalogue(std::shared_ptr<const core::Step> step, const core::Description& configured,
+                     const core::Wanted& is_wanted)
     : step_(std::move(step)) {
-  core::Contents contents = core::gather(*step_, configured, [&](const core::Variable& variable) {
-    return (variable.outputs & stream_bit) != 0 && proto::selects(patterns, variable.name);
-  });
+  core::Contents contents = core::gather(*step_, configured, is_wanted);
   variables_ = by_variable(std::move(contents.datasets));
   flatbuffers::FlatBufferBuilder builder;
   std::vector<flatbuffers::Offset<wire::Listed>> listed;

@@ -15,6 +15,8 @@ class Catalogue {
   // patterns are as for proto::selects.
   Catalogue(std::shared_ptr<const core::Step> step, const core::Description& configured,
             const std::string& patterns);
+  Catalogue(std::shared_ptr<const core::Step> step, const core::Description& configured,
+            const core::Wanted& is_wanted);
 
   // By name. The pieces of a variable that is per rank are all its blocks, and it has no shape.
   const std::vector<core::Dataset>& variables() const { return variables_; }

@@ -1,0 +1,275 @@
+#include "daemon/plugins/harvest.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "daemon/os/error.hpp"
+#include "daemon/os/handles.hpp"
+#include "daemon/plugins/process.hpp"
+#include "daemon/reading/convert.hpp"
+#include "proto/names.hpp"
+#include "proto/plugin.hpp"
+
+namespace offramp::plugins {
+namespace {
+
+using Merge = core::Section::Merge;
+
+// The sections of the two exchanges are named by these and a result's name.
+constexpr std::string_view result_tag = "result ";
+constexpr std::string_view curve_tag = "curve ";
+constexpr std::string_view picture_tag = "picture ";
+
+constexpr std::uint64_t block_alignment = 64;
+
+std::string tagged(std::string_view tag, const std::string& name) {
+  return std::string(tag) + name;
+}
+
+void check_result(bool holds, const std::string& name, std::string_view fault) {
+  if (!holds) throw Error(Status::argument, fmt::format("'{}' {}", printable(name), fault));
+}
+
+void check_result_name(const std::string& name, const char* fault) {
+  check_result(fault == nullptr, name, fault != nullptr ? fault : "");
+}
+
+// Its elements may not be aligned.
+core::Dims dims_of(const flatbuffers::Vector<std::int64_t>& given) {
+  core::Dims dims(given.size());
+  if (!dims.empty()) std::memcpy(dims.data(), given.Data(), dims.size() * sizeof dims[0]);
+  return dims;
+}
+
+// What all blocks of a variable must agree on.
+std::string form_of(const core::Variable& variable, const core::Dims& shape) {
+  return (variable.flags & flag_per_rank) != 0
+             ? fmt::format("{} {}", name_of(variable.type), variable.ndims)
+             : fmt::format("{} [{}]", name_of(variable.type), fmt::join(shape, ","));
+}
+
+void check_box(const core::Block& block, const core::Variable& variable) {
+  const std::string& name = variable.name;
+  const core::Box& box = block.box;
+  check_result(array_bytes(variable.type, box.count) >= 0, name,
+               "has a count that is negative or too large");
+  if (variable.type == Type::text) {
+    check_result(block.shape.empty() && box.start == core::Dims{0} && box.count.size() == 1 &&
+                     std::cmp_less_equal(box.count[0], proto::max_text_bytes),
+                 name, "is text that has dimensions, or is above 16 MiB");
+    return;
+  }
+  check_result(variable.ndims <= proto::max_dims && box.start.size() == block.shape.size() &&
+                   box.count.size() == block.shape.size(),
+               name, "has too many dimensions, or a start or count with other dimensions");
+  if ((variable.flags & flag_per_rank) != 0) {
+    check_result(box == core::whole(block.shape), name, "is per rank, and so has no start");
+    return;
+  }
+  core::Box room = core::whole(block.shape);
+  const bool is_joined = !block.shape.empty() && block.shape[0] == joined_extent;
+  if (is_joined) room.count[0] = box.count[0];
+  check_result(array_bytes(variable.type, room.count) >= 0, name,
+               "has a shape that is negative or too large");
+  if (core::volume(box.count) == 0) return;
+  check_result(!is_joined || box == room, name, "is joined, and so needs whole rows");
+  check_result(core::contains(room, box), name,
+               fmt::format("has a block at [{}] of [{}], which lies outside its shape [{}]",
+                           fmt::join(box.start, ", "), fmt::join(box.count, ", "),
+                           fmt::join(block.shape, ", ")));
+}
+
+// The name among names that is this one, a group around it, or within it; or nothing.
+std::string clash_of(const std::string& name, const std::set<std::string>& names) {
+  if (names.contains(name)) return name;
+  for (auto slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+    if (std::string group = name.substr(0, slash); names.contains(group)) return group;
+  }
+  const auto within = names.lower_bound(name + '/');
+  return within != names.end() && within->starts_with(name + '/') ? *within : "";
+}
+
+}  // namespace
+
+Harvest::Harvest(const config::Config& config, const core::Step& step, const core::Step& earlier,
+                 std::uint64_t max_bytes)
+    : config_(config), step_(step), max_bytes_(max_bytes) {
+  for (const core::Step* some : {&step, &earlier}) {
+    for (const core::Block& block : some->blocks) taken_.insert(block.variable->name);
+  }
+}
+
+void Harvest::check_free(const std::string& name) const {
+  const std::string other = clash_of(name, taken_);
+  check_result(other.empty(), name,
+               fmt::format("clashes with the step's variable '{}': choose another name", other));
+}
+
+std::shared_ptr<const core::Variable> Harvest::define(const core::Block& block,
+                                                      core::Variable variable) {
+  if (const auto known = first_blocks_.find(variable.name); known != first_blocks_.end()) {
+    const core::Block& first = blocks_[known->second];
+    check_result(form_of(*first.variable, first.shape) == form_of(variable, block.shape),
+                 variable.name, "was published before with another type or shape");
+    return first.variable;
+  }
+  check_result(first_blocks_.size() < proto::max_plugin_names, variable.name,
+               "is one result too many for a step");
+  variable.outputs = analysis_bit | stream_bit;
+  for (std::size_t i = 0; i < config_.outputs.size(); ++i) {
+    if (proto::selects(config_.outputs[i].patterns, variable.name))
+      variable.outputs |= output_bit(i);
+  }
+  check_free(variable.name);
+  return std::make_shared<const core::Variable>(std::move(variable));
+}
+
+void Harvest::describe(const wire::Publish& published, const core::Block& block) {
+  const std::string& name = block.variable->name;
+  core::Notes notes{.is_variable = true};
+  if (const std::string like = published.like()->str(); !like.empty()) {
+    const auto model = std::ranges::find_if(
+        step_.blocks, [&](const core::Block& other) { return other.variable->name == like; });
+    check_result(model != step_.blocks.end() && model->shape == block.shape, name,
+                 fmt::format("is to be like '{}', which the step lacks, or has in another shape",
+                             printable(like)));
+    core::Description said;
+    const auto add = [&](const core::Description& some) {
+      if (const auto found = some.objects.find(like); found != some.objects.end())
+        said.merge({.objects = {*found}});
+    };
+    add(config_.description);
+    for (const auto& [rank, description] : step_.descriptions) add(*description);
+    notes = said.objects[like];
+    notes.attributes.clear();
+    notes.is_variable = true;
+  }
+  if (const std::string units = published.units()->str(); !units.empty()) {
+    check_result(proto::is_utf8(units) && units.size() <= proto::max_name_bytes, name,
+                 "has units that are not UTF-8, or are too long");
+    notes.attributes["units"] = {Type::text, units};
+  }
+  if (notes != core::Notes{.is_variable = true}) description_.merge({.objects = {{name, notes}}});
+}
+
+void Harvest::take(const wire::Publish& published, std::uint32_t rank, int tray) {
+  const std::string name = published.name()->str();
+  check_result_name(name, proto::path_fault(name));
+  check_result(is_type(published.type()) && (published.flags() & ~flag_per_rank) == 0, name,
+               "has an unknown type, or a flag other than OFFRAMP_PER_RANK");
+  check_result(blocks_.size() < proto::max_plugin_blocks, name, "is one block too many for a step");
+  core::Block block{.rank = rank,
+                    .shape = dims_of(*published.shape()),
+                    .box = {dims_of(*published.start()), dims_of(*published.count())}};
+  const auto type = static_cast<Type>(published.type());
+  const core::Variable variable{name, type, static_cast<int>(block.shape.size()),
+                                published.flags()};
+  check_box(block, variable);
+  block.size_bytes = array_bytes(type, block.box.count);
+  check_result(block.size_bytes <= max_bytes_ - tray_bytes_, name,
+               "takes the step's results above the plugin's `memory`");
+  block.variable = define(block, variable);
+  describe(published, block);
+
+  if (type == Type::text || variable.ndims == 0) {
+    std::string value(block.size_bytes, '\0');
+    const std::span bytes = std::as_writable_bytes(std::span(value));
+    os::read_at(tray, tray_bytes_, bytes, "a result");
+    check_result(type != Type::text || proto::is_utf8(value), name, "is not UTF-8");
+    if (type <= Type::float64 && variable.flags == 0) {
+      curves_[name] = reading::with_number(type, [&]<typename T>(T number) {
+        std::memcpy(&number, bytes.data(), sizeof number);
+        return static_cast<double>(number);
+      });
+    }
+  }
+  if (block.size_bytes > 0) {
+    block.place.offset = proto::round_up(room_bytes_, block.size_bytes >= proto::direct_block_bytes
+                                                          ? proto::page_bytes
+                                                          : block_alignment);
+    room_bytes_ = block.place.offset + block.size_bytes;
+  }
+  tray_offsets_.push_back(std::exchange(tray_bytes_, tray_bytes_ + block.size_bytes));
+  first_blocks_.emplace(name, blocks_.size());
+  taken_.insert(name);
+  blocks_.push_back(std::move(block));
+}
+
+void Harvest::take(const wire::PublishPicture& published, int tray) {
+  const std::string name = published.name()->str();
+  check_result_name(name, proto::file_stem_fault(name));
+  check_result(pictures_.size() < proto::max_plugin_names &&
+                   published.size_bytes() <= proto::max_picture_bytes - picture_bytes_,
+               name, "takes the step's pictures above 32 MiB, or is one too many");
+  std::string png(published.size_bytes(), '\0');
+  os::read_at(tray, tray_bytes_, std::as_writable_bytes(std::span(png)), "a picture");
+  check_result(png.starts_with("\x89PNG\r\n\x1a\n"), name, "is not a PNG");
+  picture_bytes_ += png.size();
+  pictures_[name] = std::move(png);
+}
+
+void Harvest::store(int tray, operators::Memory& memory) {
+  if (room_bytes_ == 0) return;
+  const operators::Room room = memory.allocate(room_bytes_);
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
+    core::Block& block = blocks_[i];
+    if (block.size_bytes == 0) continue;
+    block.place.segment = room.segment;
+    os::read_at(tray, tray_offsets_[i], room.bytes.subspan(block.place.offset, block.size_bytes),
+                "a result");
+  }
+}
+
+core::Summary Harvest::offer(core::MemberId self) const {
+  core::Summary offered;
+  for (const auto& [name, index] : first_blocks_) {
+    const core::Block& first = blocks_[index];
+    // With its negative, so that one maximum tells whether all are equal.
+    const auto form =
+        static_cast<double>(proto::hash_name(form_of(*first.variable, first.shape)) % (1ULL << 52));
+    offered[tagged(result_tag, name)] = {Merge::max, {form, -form}};
+  }
+  const core::Section mine{Merge::max, {static_cast<double>(self)}};
+  for (const auto& [name, value] : curves_) offered[tagged(curve_tag, name)] = mine;
+  for (const auto& [name, png] : pictures_) offered[tagged(picture_tag, name)] = mine;
+  return offered;
+}
+
+core::Summary Harvest::accept(const core::Summary& offers, core::MemberId self) const {
+  core::Summary given;
+  for (const auto& [key, section] : offers) {
+    const std::string name = key.substr(key.find(' ') + 1);
+    if (key.starts_with(result_tag)) {
+      check_result(section.values.at(0) == -section.values.at(1), name,
+                   "has different types or shapes on different nodes");
+      if (!first_blocks_.contains(name)) check_free(name);
+    } else if (key.starts_with(curve_tag) && section.values.at(0) == self) {
+      given[key] = {Merge::sum, {curves_.at(name)}};
+    } else if (key.starts_with(picture_tag) && section.values.at(0) == self) {
+      given[key] = {.merge = Merge::gather, .pieces = {{self, pictures_.at(name)}}};
+    }
+  }
+  return given;
+}
+
+void Harvest::add_to(operators::Findings& findings, const operators::Exchanged& accepted) && {
+  if (!description_.objects.empty()) {
+    auto& described = findings.results.descriptions[blocks_.front().rank];
+    if (described != nullptr) description_.merge(*described);
+    described = std::make_shared<const core::Description>(std::move(description_));
+  }
+  std::ranges::move(blocks_, std::back_inserter(findings.results.blocks));
+  if (!accepted.is_keeper) return;
+  for (const auto& [key, section] : accepted.summary) {
+    std::string name = key.substr(key.find(' ') + 1);
+    if (key.starts_with(curve_tag)) {
+      findings.curves.emplace_back(std::move(name), section.values.at(0));
+    } else if (key.starts_with(picture_tag)) {
+      findings.pictures.push_back({std::move(name), section.pieces.begin()->second});
+    }
+  }
+}
+
+}  // namespace offramp::plugins

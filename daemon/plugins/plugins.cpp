@@ -1,0 +1,252 @@
+// For each plugin and step the members meet in up to three rounds of their own: a roll call before
+// it runs, and an offer and a verdict after. Its reductions lie between. A member whose plugin has
+// failed goes straight to the offer, so that the others find it missing rather than wait for it.
+#include "daemon/plugins/plugins.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "daemon/plugins/guest.hpp"
+#include "daemon/plugins/pace.hpp"
+#include "proto/names.hpp"
+#include "proto/plugin.hpp"
+
+namespace offramp::plugins {
+namespace {
+
+// A gather takes two.
+constexpr std::uint64_t offer_round = 1 + 2 * proto::max_plugin_collectives;
+constexpr std::uint64_t rounds_of_a_plugin = offer_round + 2;
+
+core::Section count_if(bool holds) {
+  return {core::Section::Merge::sum, {holds ? 1.0 : 0.0}};
+}
+
+std::uint32_t count_of(const operators::Exchanged& exchanged, const std::string& name) {
+  const auto found = exchanged.summary.find(name);
+  return found == exchanged.summary.end() ? 0
+                                          : static_cast<std::uint32_t>(found->second.values.at(0));
+}
+
+std::shared_ptr<const core::Step> blocks_of(const core::Step& step, std::uint32_t rank) {
+  auto own = std::make_shared<core::Step>(
+      core::Step{.rank_count = step.rank_count, .descriptions = step.descriptions});
+  std::ranges::copy_if(step.blocks, std::back_inserter(own->blocks),
+                       [&](const core::Block& block) { return block.rank == rank; });
+  return own;
+}
+
+}  // namespace
+
+class Plugins::Seat {
+ public:
+  Seat(const config::Config& config, std::size_t index, const std::string& run_name,
+       std::string node)
+      : config_(config),
+        plugin_(config.plugins[index]),
+        index_(index),
+        first_round_(operators::first_plugin_round + index * rounds_of_a_plugin),
+        label_(fmt::format("run '{}': plugin '{}'", run_name, plugin_.name)),
+        node_(std::move(node)) {}
+
+  Guest* guest() const { return guest_.get(); }
+
+  void run(const Occasion& occasion, operators::Findings& findings, operators::Memory& memory,
+           operators::Fellows& fellows) {
+    pace_.is_pressed |= occasion.analysis.is_pressed;
+    if (!is_due(occasion, findings)) return;
+    Turn turn{occasion, findings, fellows};
+    const bool is_able =
+        !back_off_.take_rest() && !occasion.analysis.is_skipped && !turn.step.ended_ranks.empty();
+    const operators::Exchanged roll = call_roll(turn, is_able);
+    if (plugin_.is_optional && !keep_pace(turn, roll)) return;
+    turn.node_count = count_of(roll, "nodes");
+    if (plugin_.scope == config::PluginScope::global &&
+        (!roll.is_whole || count_of(roll, "able") != turn.node_count)) {
+      if (!roll.is_whole && roll.is_keeper) report(turn, "some ranks have not ended the step");
+      return;
+    }
+
+    Harvest harvest(config_, turn.step, findings.results, plugin_.memory_bytes);
+    const bool has_succeeded = is_able && attempt(turn, harvest, memory);
+    if (settle(turn, harvest, has_succeeded)) repeat_count_ = 0;
+  }
+
+ private:
+  struct Turn {
+    const Occasion& occasion;
+    operators::Findings& findings;
+    operators::Fellows& fellows;
+    const core::Step& step = *occasion.step;
+    std::uint32_t node_count = 1;
+    std::uint64_t round = 0;
+  };
+
+  bool is_due(const Occasion& occasion, const operators::Findings& findings) const {
+    if (!plugin_.when.empty() &&
+        (index_ >= findings.triggered_plugins.size() || !findings.triggered_plugins[index_])) {
+      return false;
+    }
+    if (!plugin_.on.empty()) return std::ranges::count(occasion.events, plugin_.on) > 0;
+    return plugin_.every > 0 && occasion.step->number % plugin_.every == 0;
+  }
+
+  operators::Exchanged call_roll(Turn& turn, bool is_able) const {
+    core::Summary own{{"nodes", count_if(true)}, {"able", count_if(is_able)}};
+    if (plugin_.is_optional) {
+      own["pace"] = {core::Section::Merge::max,
+                     {pace_.is_pressed ? 1.0 : 0.0, pace_.has_run ? 1.0 : 0.0,
+                      static_cast<double>(pace_.stride), static_cast<double>(pace_.rest),
+                      static_cast<double>(pace_.calm_runs)}};
+    }
+    return turn.fellows.exchange(first_round_, std::move(own));
+  }
+
+  bool keep_pace(const Turn& turn, const operators::Exchanged& roll) {
+    const auto found = roll.summary.find("pace");
+    if (found == roll.summary.end()) return false;
+    const std::vector<double>& all = found->second.values;
+    const auto whole = [&](std::size_t i) { return static_cast<std::int64_t>(all.at(i)); };
+    pace_ = {whole(0) != 0, whole(1) != 0, whole(2), whole(3), whole(4)};
+    const bool runs = pace_.decide();
+    if (pace_.stride != whole(2) && roll.is_keeper) {
+      spdlog::info("{} runs in 1 of {} of its steps from step {} on, as the solver {}", label_,
+                   pace_.stride, turn.step.number, runs ? "no longer waits" : "has waited");
+    }
+    return runs;
+  }
+
+  bool attempt(Turn& turn, Harvest& harvest, operators::Memory& memory) {
+    std::string failure;
+    try {
+      if (guest_ == nullptr) guest_ = std::make_unique<Guest>(config_, plugin_, label_);
+      guest_->begin_step();
+      for (const std::uint32_t rank : turn.step.ended_ranks) {
+        failure = guest_->call({sight_of(turn, rank), rank, turn.fellows.self(), turn.node_count,
+                                harvest, [&](const std::string& purpose, core::Section section) {
+                                  return combine(turn, purpose, std::move(section));
+                                }});
+        if (!failure.empty() || plugin_.scope != config::PluginScope::rank) break;
+      }
+      if (failure.empty()) harvest.store(guest_->tray(), memory);
+      guest_->end_step();
+      back_off_.note_success();
+    } catch (const std::exception& error) {
+      guest_ = nullptr;
+      const std::int64_t rest = back_off_.note_loss();
+      failure = fmt::format("{}. It starts again {}", error.what(),
+                            rest == 0 ? "for its next step"
+                                      : fmt::format("after it has sat out {} of its steps", rest));
+    }
+    if (!failure.empty()) report(turn, failure);
+    return failure.empty();
+  }
+
+  reading::Sight sight_of(const Turn& turn, std::uint32_t rank) {
+    const std::shared_ptr<const core::Step>& step = turn.occasion.step;
+    if (catalogued_ != step && (catalogued_ == nullptr || !has_same_blocks(*catalogued_, *step))) {
+      catalogues_.clear();
+    }
+    catalogued_ = step;
+    auto& catalogue = catalogues_[rank];
+    if (catalogue == nullptr) {
+      catalogue = std::make_shared<const reading::Catalogue>(
+          plugin_.scope == config::PluginScope::rank ? blocks_of(*step, rank) : step,
+          config_.description, core::Wanted([&](const core::Variable& variable) {
+            return proto::selects(plugin_.patterns, variable.name);
+          }));
+    }
+    return {catalogue, turn.occasion.supply, step->number, step->time};
+  }
+
+  core::Section combine(Turn& turn, const std::string& purpose, core::Section section) const {
+    if (turn.round + 1 == offer_round) {
+      throw Error(Status::state, "it reduces and gathers too often in one step");
+    }
+    core::Summary own{{purpose, count_if(true)}};
+    own["values"] = std::move(section);
+    operators::Exchanged all = turn.fellows.exchange(first_round_ + ++turn.round, std::move(own));
+    if (const std::uint32_t count = count_of(all, purpose); count != turn.node_count) {
+      throw Error(
+          Status::partial,
+          fmt::format("only {} of {} nodes made the same reduction or gather: on the others "
+                      "the plugin has failed, or makes other calls",
+                      count, turn.node_count));
+    }
+    return std::move(all.summary["values"]);
+  }
+
+  // Whether the step has got the results.
+  bool settle(Turn& turn, Harvest& harvest, bool has_succeeded) {
+    const core::MemberId self = turn.fellows.self();
+    core::Summary own = has_succeeded ? harvest.offer(self) : core::Summary();
+    own["done"] = count_if(has_succeeded);
+    const operators::Exchanged offers =
+        turn.fellows.exchange(first_round_ + offer_round, std::move(own));
+    if (count_of(offers, "done") != turn.node_count) {
+      if (has_succeeded && offers.is_keeper) report(turn, "another node has none");
+      return false;
+    }
+    if (offers.summary.size() == 1) return true;
+
+    try {
+      own = harvest.accept(offers.summary, self);
+      own["done"] = count_if(true);
+    } catch (const Error& error) {
+      own = {{"done", count_if(false)}};
+      report(turn, error.what());
+    }
+    const operators::Exchanged verdict =
+        turn.fellows.exchange(first_round_ + offer_round + 1, std::move(own));
+    if (count_of(verdict, "done") != turn.node_count) return false;
+    std::move(harvest).add_to(turn.findings, verdict);
+    return true;
+  }
+
+  // Of failures in a row, the log gets the first 8, and then the 16th, the 32nd and so on.
+  void report(Turn& turn, const std::string& reason) {
+    constexpr std::uint64_t always_told = 8;
+    if (++repeat_count_ > always_told && !std::has_single_bit(repeat_count_)) return;
+    turn.findings.warnings.push_back(fmt::format(
+        "plugin '{}' on {} has no results for step {}{}: {}", plugin_.name, node_, turn.step.number,
+        repeat_count_ > 1 ? fmt::format(" ({} times in a row)", repeat_count_) : "", reason));
+  }
+
+  const config::Config& config_;
+  const config::Plugin& plugin_;
+  std::size_t index_;
+  std::uint64_t first_round_;
+  std::string label_;
+  std::string node_;
+  std::unique_ptr<Guest> guest_;
+  BackOff back_off_;
+  Pace pace_;
+  std::uint64_t repeat_count_ = 0;
+  std::shared_ptr<const core::Step> catalogued_;
+  std::map<std::uint32_t, std::shared_ptr<const reading::Catalogue>> catalogues_;  // by rank
+};
+
+Plugins::Plugins(const config::Config& config, const std::string& run_name,
+                 const std::string& node) {
+  for (std::size_t i = 0; i < config.plugins.size(); ++i) {
+    seats_.push_back(std::make_unique<Seat>(config, i, run_name, node));
+  }
+}
+
+Plugins::~Plugins() {
+  for (const auto& seat : seats_) {
+    if (seat->guest() != nullptr) seat->guest()->dismiss();
+  }
+  for (const auto& seat : seats_) {
+    if (seat->guest() != nullptr) seat->guest()->await_leaving();
+  }
+}
+
+void Plugins::run(const Occasion& occasion, operators::Findings& findings,
+                  operators::Memory& memory, operators::Fellows& fellows) {
+  for (const auto& seat : seats_) seat->run(occasion, findings, memory, fellows);
+}
+
+}  // namespace offramp::plugins
