@@ -82,7 +82,35 @@ class Hdf5 final : public output::FileFormat {
     return hdf5::merge(index, sink);
   }
 
+  std::unique_ptr<output::OpenFile> open(const output::Path& file) override {
+    return std::make_unique<Held>(*this, file);
+  }
+
  private:
+  class Held final : public output::OpenFile {
+   public:
+    Held(Hdf5& owner, const output::Path& path) : owner_(owner) {
+      owner_.reading(path, [&] { file_ = std::make_unique<StoredFile>(path); });
+    }
+    ~Held() override {
+      const auto turn = owner_.take_turn();
+      file_.reset();
+    }
+
+    output::FileLayout survey() override {
+      return owner_.reading(file_->path(), [&] { return hdf5::survey(*file_); });
+    }
+
+    void read(const std::string& name, Type type, const core::Box& box,
+              std::span<std::byte> to) override {
+      owner_.reading(file_->path(), [&] { file_->read(name, type, box, to); });
+    }
+
+   private:
+    Hdf5& owner_;
+    std::unique_ptr<StoredFile> file_;
+  };
+
   // HDF5 is seldom built to be thread-safe. Where it is, it keeps its error printer by thread.
   std::unique_lock<std::mutex> take_turn() {
     std::unique_lock turn(mutex_);
@@ -93,9 +121,14 @@ class Hdf5 final : public output::FileFormat {
 
   template <typename Use>
   std::invoke_result_t<Use, StoredFile> with_file(const output::Path& file, Use use) {
+    return reading(file, [&] { return use(StoredFile(file)); });
+  }
+
+  template <typename Work>
+  std::invoke_result_t<Work> reading(const output::Path& file, Work work) {
     const auto turn = take_turn();
     try {
-      return use(StoredFile(file));
+      return work();
     } catch (const Error& error) {
       throw Error(error.status(), "cannot read " + file.string() + ": " + error.what());
     }

@@ -67,10 +67,11 @@ void read_chunking(hid_t dataset, DatasetLayout& layout) {
   }
 }
 
+// Without a sink it leaves the data alone.
 class Merger {
  public:
-  Merger(const output::Path& index, output::TileSink& sink)
-      : path_(index), index_(index), sink_(sink) {}
+  Merger(const StoredFile& index, output::TileSink* sink)
+      : index_(index), sink_(sink), buffer_(sink != nullptr ? core::max_tile_bytes : 0) {}
 
   output::FileLayout merge() {
     layout_.groups[""] = read_attributes(index_.id());
@@ -105,10 +106,10 @@ class Merger {
     };
     if (dataset.type == Type::text) {
       dataset.values = read_text(id);
-    } else if (const std::vector<output::PartBox> boxes = part_boxes_of(id); boxes.empty()) {
-      copy(id, path_, {});  // an index has no chunks of its own
-    } else {
-      for_each_part(path_, path, boxes, copy);
+    } else if (sink_ != nullptr) {
+      const std::vector<output::PartBox> boxes = part_boxes_of(id);
+      if (boxes.empty()) copy(id, index_.path(), {});  // an index has no chunks of its own
+      for_each_part(index_.path(), path, boxes, copy);
     }
     layout_.datasets.push_back(std::move(dataset));
   }
@@ -123,7 +124,7 @@ class Merger {
     for (std::uint64_t done = 0; done < size_bytes; done += buffer_.size()) {
       const auto piece = std::span(buffer_).first(std::min(buffer_.size(), size_bytes - done));
       os::read_at(file.get(), offset + done, piece, path.string());
-      const std::uint64_t address = sink_.copy(piece);
+      const std::uint64_t address = sink_->copy(piece);
       if (done == 0) dataset.address = address;
     }
   }
@@ -153,7 +154,7 @@ class Merger {
       check(H5Dread_chunk(source, H5P_DEFAULT, sizes_of(start).data(), &skipped_filters,
                           buffer_.data()));
 #endif
-      dataset.chunks.push_back({std::move(start), sink_.copy({buffer_.data(), size_bytes}),
+      dataset.chunks.push_back({std::move(start), sink_->copy({buffer_.data(), size_bytes}),
                                 static_cast<std::uint32_t>(size_bytes), skipped_filters});
     } while (core::advance(position, grid));
   }
@@ -170,18 +171,22 @@ class Merger {
     }
   }
 
-  const output::Path& path_;
-  StoredFile index_;
-  output::TileSink& sink_;
+  const StoredFile& index_;
+  output::TileSink* sink_;
   output::FileLayout layout_;
   std::map<hobj_ref_t, std::size_t> scales_;  // their places in the layout
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(core::max_tile_bytes);
+  std::vector<std::byte> buffer_;
 };
 
 }  // namespace
 
 output::FileLayout merge(const output::Path& index, output::TileSink& sink) {
-  return Merger(index, sink).merge();
+  const StoredFile file(index);
+  return Merger(file, &sink).merge();
+}
+
+output::FileLayout survey(const StoredFile& file) {
+  return Merger(file, nullptr).merge();
 }
 
 }  // namespace offramp::backends::hdf5

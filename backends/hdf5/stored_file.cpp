@@ -14,7 +14,10 @@ namespace {
 
 // Published files never change, and locks fail on some parallel file systems.
 Id unlocked_access() {
+  constexpr std::size_t cache_slots = 1009;
+  constexpr std::size_t cache_bytes = std::size_t{16} << 20;
   Id access(H5Pcreate(H5P_FILE_ACCESS));
+  check(H5Pset_cache(access, 0, cache_slots, cache_bytes, 1));
 #if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 11, 0))
   check(H5Pset_file_locking(access, false, true));
 #endif
@@ -154,7 +157,7 @@ output::StoredVariable StoredFile::inquire(const std::string& name) const {
 
 void StoredFile::read(const std::string& name, Type type, const core::Box& box,
                       std::span<std::byte> to) const {
-  const Id dataset = open_dataset(name);
+  const Id& dataset = last_read_.emplace(open_dataset(name));
   const output::StoredVariable stored = describe_dataset(name, dataset);
   const auto refuse = [&](const char* why) {
     return Error(Status::argument, fmt::format("variable '{}' is stored as {}, and {} {}", name,

@@ -1,6 +1,7 @@
 // Reads a step's file, through HDF5's default driver.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,10 +32,13 @@ class StoredFile {
   std::vector<std::string> paths() const;
   Id open_dataset(const std::string& name) const;
   hid_t id() const { return file_; }
+  const output::Path& path() const { return path_; }
 
  private:
   output::Path path_;
   Id file_;
+  // Kept open for its cache, as a chunk may reach into several boxes that are read in turn.
+  mutable std::optional<Id> last_read_;
 };
 
 }  // namespace offramp::backends::hdf5

@@ -6,6 +6,8 @@
 #include <array>
 #include <set>
 
+#include "proto/names.hpp"
+
 namespace offramp::output {
 namespace {
 
@@ -56,6 +58,12 @@ core::Attributes describe_mesh(const core::Mesh& mesh) {
   return attributes;
 }
 
+std::vector<std::string> names_from(std::string_view list) {
+  std::vector<std::string> names;
+  while (!list.empty()) names.emplace_back(proto::take_item(list));
+  return names;
+}
+
 DatasetLayout small_dataset(std::string path, const std::vector<std::int64_t>& values) {
   return {.path = std::move(path),
           .type = Type::int64,
@@ -98,7 +106,13 @@ class Annotator {
         add_notes(layout_.datasets[dataset->second].attributes, notes);
       } else if (layout_.groups.contains(path) || (!notes.is_variable && can_be_group(path))) {
         add_groups_around(path);
-        add_notes(layout_.groups[path], notes);
+        core::Attributes& attributes = layout_.groups[path];
+        add_notes(attributes, notes);
+        // The blocks of a per-rank variable differ in size, and so can have no dimension scales.
+        if (!notes.dimensions.empty()) {
+          attributes["offramp_dimensions"] =
+              text_attribute(fmt::format("{}", fmt::join(notes.dimensions, ",")));
+        }
       } else if (!notes.is_variable) {
         warnings_.push_back(
             fmt::format("the attributes of '{}' are not stored: it lies in a variable", path));
@@ -191,6 +205,52 @@ class Annotator {
 };
 
 }  // namespace
+
+core::Mesh mesh_from(const core::Attributes& attributes) {
+  const auto text = [&](const char* key) {
+    return attributes.contains(key) ? attributes.at(key).bytes : "";
+  };
+  const auto whole = [&](const char* key) {
+    const std::vector numbers = values_of<std::int64_t>(text(key));
+    return numbers.empty() ? 0 : static_cast<int>(numbers[0]);
+  };
+  core::Mesh mesh{.origin = values_of<double>(text("origin")),
+                  .spacing = values_of<double>(text("spacing")),
+                  .coordinates = names_from(text("coordinates")),
+                  .connectivity = text("connectivity"),
+                  .cell_types = text("cell_types"),
+                  .cell_sizes = text("cell_sizes"),
+                  .local_nodes = whole("local_nodes") != 0,
+                  .base = whole("base")};
+  for (int i = 1; i <= static_cast<int>(MeshKind::curve); ++i) {
+    if (text("kind") == name_of(static_cast<MeshKind>(i))) mesh.kind = static_cast<MeshKind>(i);
+  }
+  for (int i = 1; i <= static_cast<int>(Cell::pyramid) && !text("cell").empty(); ++i) {
+    if (text("cell") == name_of(static_cast<Cell>(i))) mesh.cell = static_cast<Cell>(i);
+  }
+  return mesh;
+}
+
+core::Notes notes_from(core::Attributes attributes, bool is_root) {
+  const auto take = [&](const char* key) {
+    const auto node = attributes.extract(key);
+    return node ? node.mapped().bytes : "";
+  };
+  core::Notes notes{
+      .dimensions = names_from(take("offramp_dimensions")),
+      .components = names_from(take("offramp_components")),
+      .mesh = take("offramp_mesh"),
+      .centering = take("offramp_centering") == "cells" ? Centering::cells : Centering::nodes};
+  for (const char* key :
+       {"offramp_constant", "offramp_per_rank", "offramp_format", "offramp_run", "offramp_ranks"}) {
+    attributes.erase(key);
+  }
+  for (const char* key : {"step", "time"}) {
+    if (is_root) attributes.erase(key);
+  }
+  notes.attributes = std::move(attributes);
+  return notes;
+}
 
 std::string mesh_group(const std::string& mesh) {
   return "_offramp/meshes/" + mesh;

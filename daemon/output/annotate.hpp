@@ -18,4 +18,9 @@ void annotate(FileLayout& layout, const core::Step& step, const core::Contents& 
               const std::string& run_name, const std::string& lacks,
               std::vector<std::string>& warnings);
 
+// The way back, from the attributes of an object and of a mesh's group. Dimensions that have scales
+// are the caller's to add.
+core::Notes notes_from(core::Attributes attributes, bool is_root);
+core::Mesh mesh_from(const core::Attributes& attributes);
+
 }  // namespace offramp::output

@@ -6,7 +6,9 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -71,6 +73,17 @@ struct StoredVariable {
   core::Dims shape;
 };
 
+// A step's file that is held open, and so stays the same whatever becomes of its name. It must not
+// outlive its FileFormat.
+class OpenFile {
+ public:
+  virtual ~OpenFile() = default;
+  // All but where the data lies. Of values, it has only texts.
+  virtual FileLayout survey() = 0;
+  virtual void read(const std::string& name, Type type, const core::Box& box,
+                    std::span<std::byte> to) = 0;
+};
+
 // Any thread; calls take turns. Failures are thrown as Error.
 class FileFormat {
  public:
@@ -83,6 +96,7 @@ class FileFormat {
   // Fails rather than clip or truncate a value. The box lies within the shape, and fills `to`.
   virtual void read(const Path& file, const std::string& name, Type type, const core::Box& box,
                     std::span<std::byte> to) = 0;
+  virtual std::unique_ptr<OpenFile> open(const Path& file) = 0;
 
   // Hands all data of an index and its parts to the sink, still encoded, and returns the layout of
   // the one file that has it where the sink put it. data_end is the caller's to set.
@@ -99,6 +113,13 @@ core::Attribute real_attribute(const std::vector<double>& values);
 template <typename T>
 std::string bytes_of(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+template <typename T>
+std::vector<T> values_of(const std::string& bytes) {
+  std::vector<T> values(bytes.size() / sizeof(T));
+  if (!values.empty()) std::memcpy(values.data(), bytes.data(), values.size() * sizeof(T));
+  return values;
 }
 
 }  // namespace offramp::output

@@ -121,6 +121,13 @@ Catalogue::Catalogue(std::shared_ptr<const core::Step> step, const core::Descrip
     : step_(std::move(step)) {
   core::Contents contents = core::gather(*step_, configured, is_wanted);
   variables_ = by_variable(std::move(contents.datasets));
+  // As in a file, nothing is said of a variable that is not there.
+  std::erase_if(contents.description.objects, [&](const auto& entry) {
+    const auto& [path, notes] = entry;
+    return notes == core::Notes{.is_variable = notes.is_variable} ||
+           (notes.is_variable &&
+            !std::ranges::binary_search(variables_, path, {}, &core::Dataset::path));
+  });
   flatbuffers::FlatBufferBuilder builder;
   std::vector<flatbuffers::Offset<wire::Listed>> listed;
   for (const core::Dataset& variable : variables_) {

@@ -1,0 +1,260 @@
+#include "daemon/reading/stored_step.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <set>
+
+#include "daemon/output/annotate.hpp"
+#include "daemon/reading/boxes.hpp"
+
+namespace offramp::reading {
+namespace {
+
+using output::DatasetLayout;
+
+// Of what one step's filters read and make. The rest goes to scratch files.
+constexpr std::uint64_t max_filter_memory_bytes = std::uint64_t{1} << 30;
+constexpr std::string_view counts_group = "_offramp/counts/";
+
+bool is_ours(const std::string& path) {
+  return path == "time" || path == "_offramp" || path.starts_with("_offramp/");
+}
+
+bool is_users_dataset(const DatasetLayout& dataset) {
+  return !is_ours(dataset.path) && dataset.scale != DatasetLayout::Scale::dimension_only;
+}
+
+std::string last_name(const std::string& path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
+std::uint32_t flags_of(const core::Attributes& attributes) {
+  return (attributes.contains("offramp_constant") ? flag_constant : 0) |
+         (attributes.contains("offramp_per_rank") ? flag_per_rank : 0);
+}
+
+// The group of the per-rank variable that the dataset is a block of, or nullptr.
+const auto* per_rank_group(const output::FileLayout& layout, const std::string& path) {
+  const auto slash = path.rfind('/');
+  const auto group = layout.groups.find(path.substr(0, slash == std::string::npos ? 0 : slash));
+  return group != layout.groups.end() && (flags_of(group->second) & flag_per_rank) != 0 ? &*group
+                                                                                        : nullptr;
+}
+
+template <typename T>
+T root_number(const output::FileLayout& layout, const char* name, T otherwise) {
+  const core::Attributes& root = layout.groups.at("");
+  const auto found = root.find(name);
+  return found != root.end() && found->second.bytes.size() == sizeof(T)
+             ? output::values_of<T>(found->second.bytes)[0]
+             : otherwise;
+}
+
+std::shared_ptr<const core::Variable> variable_of(const std::string& name, std::uint32_t flags,
+                                                  const DatasetLayout& dataset) {
+  return std::make_shared<const core::Variable>(core::Variable{
+      name, dataset.type, static_cast<int>(dataset.shape.size()), flags, stream_bit});
+}
+
+core::Box box_of(const DatasetLayout& dataset) {
+  return core::whole(dataset.values ? core::Dims{std::ssize(*dataset.values)} : dataset.shape);
+}
+
+// From rank_<r> or rank_<r>_<n>. The rank is -1 for any other name.
+std::pair<std::int64_t, std::int64_t> place_of_block(const std::string& name) {
+  constexpr std::string_view prefix = "rank_";
+  std::pair<std::int64_t, std::int64_t> place{-1, 0};
+  if (!name.starts_with(prefix)) return place;
+  const char* end = name.data() + name.size();
+  const char* rest = std::from_chars(name.data() + prefix.size(), end, place.first).ptr;
+  if (rest != end) std::from_chars(rest + 1, end, place.second);
+  return place;
+}
+
+core::Description description_of(const output::FileLayout& layout) {
+  core::Description description;
+  const std::string meshes = output::mesh_group("");
+  for (const auto& [path, attributes] : layout.groups) {
+    if (path.starts_with(meshes) && attributes.contains("kind")) {
+      description.meshes[path.substr(meshes.size())] = output::mesh_from(attributes);
+    } else if (!is_ours(path)) {
+      core::Notes& notes = description.objects[path] = output::notes_from(attributes, path.empty());
+      notes.is_variable = (flags_of(attributes) & flag_per_rank) != 0;
+    }
+  }
+  for (const DatasetLayout& dataset : layout.datasets) {
+    if (!is_users_dataset(dataset)) continue;
+    const auto* group = per_rank_group(layout, dataset.path);
+    core::Notes& notes = description.objects[group != nullptr ? group->first : dataset.path];
+    if (group != nullptr) {
+      notes.attributes.insert(dataset.attributes.begin(), dataset.attributes.end());
+      continue;
+    }
+    notes = output::notes_from(dataset.attributes, false);
+    notes.is_variable = true;
+    if (dataset.scale != DatasetLayout::Scale::no) notes.dimensions = {last_name(dataset.path)};
+    for (const std::size_t scale : dataset.scales)
+      notes.dimensions.push_back(last_name(layout.datasets[scale].path));
+  }
+  return description;
+}
+
+}  // namespace
+
+StoredStep::StoredStep(const output::Backends& backends, const output::Path& path,
+                       std::int64_t number)
+    : files_(backends.files), path_(path), file_(backends.format.open(path)) {
+  const output::FileLayout layout = file_->survey();
+  const auto rank_count = root_number<std::int64_t>(layout, "offramp_ranks", 0);
+  if (root_number<std::int64_t>(layout, "step", -1) != number || rank_count < 1 ||
+      rank_count > proto::max_ranks) {
+    throw foreign();
+  }
+  step_.number = number;
+  step_.time = root_number<double>(layout, "time", 0);
+  step_.rank_count = static_cast<std::uint32_t>(rank_count);
+  for (std::uint32_t rank = 0; rank < step_.rank_count; ++rank) step_.ended_ranks.push_back(rank);
+  step_.descriptions[0] = std::make_shared<const core::Description>(description_of(layout));
+  add_variables(layout);
+}
+
+Error StoredStep::foreign() const {
+  return {Status::storage, path_.string() + " is not the file that offramp wrote for this step"};
+}
+
+void StoredStep::add_variables(const output::FileLayout& layout) {
+  std::set<std::string> joined;
+  for (const DatasetLayout& dataset : layout.datasets) {
+    if (dataset.path.starts_with(counts_group))
+      joined.insert(dataset.path.substr(counts_group.size()));
+  }
+  std::map<std::string, std::vector<const DatasetLayout*>> per_rank;
+  for (const DatasetLayout& dataset : layout.datasets) {
+    if (!is_users_dataset(dataset)) continue;
+    if (dataset.shape.size() > proto::max_dims || array_bytes(dataset.type, dataset.shape) < 0)
+      throw foreign();
+    if (const auto* group = per_rank_group(layout, dataset.path)) {
+      per_rank[group->first].push_back(&dataset);
+    } else {
+      add_global(dataset, joined.contains(dataset.path) && !dataset.shape.empty());
+    }
+  }
+  for (const auto& [name, datasets] : per_rank)
+    add_per_rank(name, flags_of(layout.groups.at(name)), datasets);
+}
+
+void StoredStep::add_global(const DatasetLayout& dataset, bool is_joined) {
+  core::Block block{.variable = variable_of(dataset.path, flags_of(dataset.attributes), dataset),
+                    .shape = dataset.shape};
+  core::Box stored = box_of(dataset);
+  if (!is_joined) return add_block(std::move(block), dataset.path, std::move(stored));
+
+  std::vector<std::int64_t> counts(step_.rank_count);
+  file_->read(std::string(counts_group) + dataset.path, Type::int64,
+              core::whole({step_.rank_count}), std::as_writable_bytes(std::span(counts)));
+  block.shape[0] = joined_extent;
+  for (const std::int64_t count : counts) {
+    if (count < 0 || count > dataset.shape[0] - stored.start[0]) throw foreign();
+    stored.count[0] = count;
+    add_block(block, dataset.path, stored);
+    stored.start[0] += count;
+    ++block.rank;
+  }
+  if (stored.start[0] != dataset.shape[0]) throw foreign();
+}
+
+void StoredStep::add_per_rank(const std::string& name, std::uint32_t flags,
+                              const std::vector<const DatasetLayout*>& datasets) {
+  const auto variable = variable_of(name, flags, *datasets.front());
+  std::map<std::pair<std::int64_t, std::int64_t>, const DatasetLayout*> in_order;
+  for (const DatasetLayout* dataset : datasets)
+    in_order[place_of_block(last_name(dataset->path))] = dataset;
+  for (const auto& [place, dataset] : in_order) {
+    if (place.first < 0 || place.first >= step_.rank_count ||
+        *variable_of(name, flags, *dataset) != *variable) {
+      throw foreign();
+    }
+    add_block({variable, static_cast<std::uint32_t>(place.first), dataset->shape}, dataset->path,
+              box_of(*dataset));
+  }
+}
+
+void StoredStep::add_block(core::Block block, const std::string& path, core::Box stored) {
+  const Type type = block.variable->type;
+  block.box = core::whole(stored.count);
+  block.size_bytes = array_bytes(type, stored.count);
+  if (block.size_bytes > 0) {
+    segments_.push_back({path, type, std::move(stored)});
+    block.place.segment = segments_.size();
+  }
+  step_.blocks.push_back(std::move(block));
+}
+
+void StoredStep::read(const core::Block& block, const core::Box& box, std::span<std::byte> to) {
+  const Segment& segment = segments_.at(block.place.segment - 1);
+  const core::Dims& shape = block.memory_shape.empty() ? block.box.count : block.memory_shape;
+  const Type type = block.variable->type;
+  core::Box inside = box;
+  for (std::size_t d = 0; d < block.memory_start.size(); ++d)
+    inside.start[d] += block.memory_start[d];
+  if (segment.memory == nullptr && block.place.offset == 0 && shape == segment.box.count &&
+      type == segment.type) {
+    for (std::size_t d = 0; d < shape.size(); ++d) inside.start[d] += segment.box.start[d];
+    return file_->read(segment.path, type, inside, to);
+  }
+  const std::byte* from = find(block.place, core::memory_bytes(block));
+  for_each_run(shape, inside, size_of(type), [&](std::uint64_t offset, std::uint64_t size_bytes) {
+    std::memcpy(to.data(), from + offset, size_bytes);
+    to = to.subspan(size_bytes);
+  });
+}
+
+void StoredStep::read_index(const core::Block& block, std::int64_t first,
+                            std::span<std::int64_t> to) {
+  const std::byte* rows = find(block.index.value(), block.box.count[0] * sizeof first);
+  std::memcpy(to.data(), rows + first * sizeof first, to.size_bytes());
+}
+
+const std::byte* StoredStep::find(core::Place place, std::uint64_t size_bytes) {
+  if (size_bytes == 0) return nullptr;
+  Segment& segment = segments_.at(place.segment - 1);
+  if (segment.memory == nullptr) {
+    auto memory = map(array_bytes(segment.type, segment.box.count));
+    file_->read(segment.path, segment.type, segment.box,
+                memory->bytes().first(array_bytes(segment.type, segment.box.count)));
+    segment.memory = std::move(memory);
+  }
+  const std::span<std::byte> bytes = segment.memory->bytes();
+  core::require(place.offset + size_bytes <= bytes.size(), "a block lies within its segment");
+  return bytes.data() + place.offset;
+}
+
+operators::Room StoredStep::allocate(std::uint64_t size_bytes) {
+  const auto memory = map(size_bytes);
+  segments_.push_back({.memory = memory});
+  return {segments_.size(), memory->bytes().first(size_bytes), memory};
+}
+
+std::shared_ptr<os::Mapping> StoredStep::map(std::uint64_t size_bytes) {
+  size_bytes = std::max<std::uint64_t>(size_bytes, 1);
+  if (mapped_bytes_ + size_bytes <= max_filter_memory_bytes) {
+    mapped_bytes_ += size_bytes;
+    return std::make_shared<os::Mapping>(size_bytes);
+  }
+  // The output's directory may be read-only, and /tmp may be memory.
+  const char* folder = secure_getenv("TMPDIR");
+  const output::Path directory = folder != nullptr ? folder : "/var/tmp";
+  const os::Fd scratch = files_.create_scratch(directory);
+  if (const int code = posix_fallocate(scratch.get(), 0, static_cast<off_t>(size_bytes))) {
+    throw os_error(fmt::format("take {} bytes in {} to filter {}", size_bytes, directory.string(),
+                               path_.string()),
+                   code);
+  }
+  return std::make_shared<os::Mapping>(scratch, size_bytes);
+}
+
+}  // namespace offramp::reading
