@@ -211,8 +211,8 @@ def test_a_variable_whose_header_is_damaged_is_not_taken_for_absent(out):
 
 
 def test_sources_that_are_no_single_output_are_explained(out, tmp_path):
-    with pytest.raises(offramp.UnsupportedError, match="cannot attach to a running job"):
-        offramp.Reader("live:out")
+    with pytest.raises(offramp.UnsupportedError, match="a running job has no series"):
+        offramp.open("live:out")
     with pytest.raises(offramp.NotFoundError, match="nowhere is not a directory"):
         offramp.Reader(tmp_path / "nowhere")
     (tmp_path / "empty").mkdir()

@@ -24,7 +24,8 @@ def stored(step=0, output="sim"):
 
 
 def test_every_function_of_the_header_is_bound_with_as_many_arguments():
-    header = (Path(__file__).parents[2] / "client/include/offramp.h").read_text()
+    include = Path(__file__).parents[2] / "client/include"
+    header = (include / "offramp.h").read_text() + (include / "offramp_reader.h").read_text()
     declared = re.findall(r"^int offramp_(\w+)\(([^)]*)\);", header, re.MULTILINE)
     expected = {name: arguments.count(",") + 1 for name, arguments in declared}
     del expected["define"]  # define_with does the same

@@ -1,6 +1,7 @@
 """Hands a simulation's arrays to a daemon that writes them as HDF5, and reads them back.
 
-Run writes. Reader and open read, and do not need the C library.
+Run writes. Reader reads files or a running job, and open a whole series. For files, neither needs
+the C library.
 """
 
 import importlib
@@ -17,6 +18,7 @@ from ._errors import (
     NotFoundError,
     OutOfMemoryError,
     PartialError,
+    ReaderTimeoutError,
     StateError,
     StorageError,
     UnsupportedError,
@@ -31,6 +33,7 @@ __all__ = [
     "JOINED",
     "ArgumentError",
     "Array",
+    "Block",
     "Cell",
     "CommError",
     "ConfigError",
@@ -45,6 +48,7 @@ __all__ = [
     "PartialError",
     "PerRank",
     "Reader",
+    "ReaderTimeoutError",
     "Record",
     "Run",
     "StateError",
@@ -61,12 +65,13 @@ __all__ = [
 if TYPE_CHECKING:
     from ._dataset import open as open
     from ._reader import Reader
-    from ._step import Array, PerRank, Step
+    from ._step import Array, Block, PerRank, Step
 else:
     # These are loaded on first use: the ranks of a simulation have no need of h5py, and must not
     # get a second HDF5 from us.
     _READING = {
         "Array": "_step",
+        "Block": "_step",
         "PerRank": "_step",
         "Reader": "_reader",
         "Step": "_step",

@@ -1,4 +1,4 @@
-"""offramp.h in ctypes: its structs, its constants and its functions."""
+"""offramp.h and offramp_reader.h in ctypes: their structs, constants and functions."""
 
 import ctypes
 import functools
@@ -12,12 +12,13 @@ MAX_DIMS = 32
 JOINED = -(2**63)
 """As the slowest dimension of a shape: blocks are joined along it, in rank order."""
 
-OK, SKIPPED, TIMEOUT = 0, 1, 2
+OK, SKIPPED, TIMEOUT, END = 0, 1, 2, 3
 CONSTANT, PER_RANK, COLUMN_MAJOR = 1, 2, 4
 TEXT = 13
 
 Broadcast = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t, c_int)
 Minimum = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
+Handler = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)
 
 
 class _Sized(ctypes.Structure):
@@ -68,7 +69,54 @@ class Mesh(_Sized):
     ]
 
 
-_RUN = _VAR = _DATA = c_void_p
+class ReaderOptions(_Sized):
+    _fields_: ClassVar = [
+        ("struct_size", c_size_t),
+        ("output", c_char_p),
+        ("variables", c_char_p),
+        ("where", c_char_p),
+        ("filters", c_char_p),
+        ("every", c_int64),
+        ("when_slow", c_int),
+    ]
+
+
+class Step(_Sized):
+    _fields_: ClassVar = [
+        ("struct_size", c_size_t),
+        ("number", c_int64),
+        ("time", c_double),
+        ("skipped", c_int64),
+        ("variable_count", c_int64),
+        ("rank_count", c_int),
+    ]
+
+
+class VariableInfo(_Sized):
+    _fields_: ClassVar = [
+        ("struct_size", c_size_t),
+        ("type", c_int),
+        ("ndims", c_int),
+        ("flags", c_uint),
+        ("is_joined", c_int),
+        ("is_indexed", c_int),
+        ("block_count", c_int64),
+        ("shape", c_int64 * MAX_DIMS),
+    ]
+
+
+class BlockInfo(_Sized):
+    _fields_: ClassVar = [
+        ("struct_size", c_size_t),
+        ("rank", c_int),
+        ("can_lease", c_int),
+        ("start", c_int64 * MAX_DIMS),
+        ("count", c_int64 * MAX_DIMS),
+        ("strides", c_int64 * MAX_DIMS),
+    ]
+
+
+_RUN = _VAR = _READER = _DATA = c_void_p
 _TEXT = c_char_p
 _LIST = POINTER(c_int64)
 _OUT = POINTER(c_void_p)
@@ -116,6 +164,23 @@ SIGNATURES: dict[str, list[Any]] = {
     "read": [_RUN, _TEXT, c_int64, _TEXT, c_int, c_int, _LIST, _LIST, _DATA],
     "read_text": [_RUN, _TEXT, c_int64, _TEXT, _DATA, c_size_t],
     "resume": [_RUN, c_int64],
+    "bind": [_RUN, _TEXT, c_void_p, c_void_p],
+    "is_signalled": [_RUN, _TEXT, POINTER(c_int)],
+    "reader_open": [_OUT, _TEXT, POINTER(ReaderOptions), c_double],
+    "reader_open_comm": [_OUT, _TEXT, POINTER(ReaderOptions), c_double, POINTER(Comm)],
+    "reader_push": [_READER, _TEXT, _TEXT],
+    "reader_close": [_READER],
+    "reader_next": [_READER, c_double, POINTER(Step)],
+    "reader_release": [_READER],
+    "reader_name": [_READER, c_int64, POINTER(_TEXT)],
+    "reader_inquire": [_READER, _TEXT, POINTER(VariableInfo)],
+    "reader_read": [_READER, _TEXT, c_int, c_int, _LIST, _LIST, _DATA],
+    "reader_block": [_READER, _TEXT, c_int64, POINTER(BlockInfo)],
+    "reader_read_block": [_READER, _TEXT, c_int64, c_int, _DATA],
+    "reader_read_index": [_READER, _TEXT, c_int64, _DATA],
+    "reader_lease": [_READER, _TEXT, c_int64, _OUT],
+    "reader_attribute": [_READER, _TEXT, _TEXT, POINTER(c_int), POINTER(c_int64), _OUT],
+    "reader_describe": [_READER, POINTER(_TEXT)],
 }
 
 

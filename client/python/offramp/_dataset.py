@@ -10,9 +10,9 @@ import numpy as np
 from . import _manifest
 from ._errors import ArgumentError, NotFoundError, UnsupportedError
 from ._file import StepFile, fill_value
-from ._reader import is_readable, locate
 from ._selection import Selection
 from ._series import Series
+from ._stored import is_readable, locate
 from ._survey import History, Survey, survey
 
 if TYPE_CHECKING:

@@ -45,7 +45,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class DaemonError(Error):
-    """The daemon is gone or cannot start. Only close is left to do."""
+    """The daemon is gone or cannot start, or a reader's writer died. Only close is left to do."""
 
     status = -6
 
@@ -72,6 +72,10 @@ class FlushTimeoutError(Error, TimeoutError):
     """Some steps have no outcome yet. Nothing is lost, and the run can go on."""
 
     status = 2
+
+
+class ReaderTimeoutError(Error, TimeoutError):
+    """No writer, or no step, has come in time. After a step's timeout the reader can go on."""
 
 
 class UnsupportedError(Error):

@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 
 from ._errors import Error, StorageError, UnsupportedError
 from ._manifest import ListedFile, Record, Snapshot
+from ._step import SLAB_BYTES
 
 FORMAT = 1
-SLAB_BYTES = 16 << 20
-"""How much is read at a time by whatever passes over a whole variable."""
 
 _EMPTY_SCALE = "This is a netCDF dimension but not a netCDF variable"
 _SCALE_ATTRIBUTES = frozenset(

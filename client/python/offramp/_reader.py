@@ -1,53 +1,51 @@
-"""Reader: the steps of an output, as its manifest lists them."""
+"""Reader: the steps of a run, from its files or while it runs.
 
-import contextlib
-import functools
+Files are read with h5py, which needs neither the C library nor a daemon and can go to any step.
+A running job, filters and a communicator take the library.
+"""
+
+import math
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-import h5py
-
-from . import _manifest
-from ._condition import Condition
-from ._errors import NotFoundError, StateError, UnsupportedError
-from ._file import RemovedError, StepFile
+from . import _c, _convert
+from ._errors import ArgumentError, StateError
 from ._manifest import Record
-from ._selection import Selection
+from ._selection import patterns_of
 from ._step import Step
+from ._stream import Filters, Stream, filters_text
 
-MAX_OPEN_FILES = 4
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
+    from ._stored import StoredSteps
 
-def locate(source: str | os.PathLike[str], output: str | None) -> Path:
-    """The manifest that a source means. It is absolute, and so holds in any process."""
-    if isinstance(source, str) and source.startswith("live:"):
-        raise UnsupportedError(
-            f"{source!r}: this version of offramp cannot attach to a running job. Give "
-            f"{source.removeprefix('live:')!r} to read the steps that are on disk so far"
-        )
-    return _manifest.find_manifest(Path(source).expanduser().absolute(), output)
-
-
-def is_readable(record: Record, partial: bool) -> bool:
-    return record.file is not None and (
-        record.state == "durable" or (partial and record.state == "partial")
-    )
+_WHEN_SLOW = {"skip": 1, "block": 2}
 
 
 class Reader:
-    """The steps of an output's directory, in order, as they were when it was opened.
+    """A run's steps, in order. Iteration stops at a clean end, and raises DaemonError if the
+    writer died instead.
 
     Args:
-        source: The directory.
+        source: An output's directory, for its files as they are now; or that with "live:" before
+            it, for the job that is writing there.
         variables: Names or patterns, as in an output's config. By default all.
         where: A condition, such as "vx*vx + vy*vy > 4". Joined variables then have only the rows
             for which it holds.
-        output: The output's name, if the directory holds several.
-        partial: Whether to include partial steps.
-        verify: Whether to check each file's CRC before using it, which reads all of it.
+        filters: [[filter]] tables as in a config, or a dict for each. They run where the data is.
+        every: Only the steps whose number this divides.
+        when_slow: Live: "skip" gives the newest step, and "block" holds the writer back. By
+            default as the writer's config says.
+        timeout_s: Live: how long to wait for the writer, and for each step, before raising
+            ReaderTimeoutError. By default without limit.
+        comm: An mpi4py communicator, over which opening is collective. All its ranks then see the
+            same steps.
+        output: Files: the output's name, if the directory holds several.
+        partial: Files: whether to include partial steps.
+        verify: Files: whether to check each file's CRC before using it, which reads all of it.
     """
 
     def __init__(
@@ -56,72 +54,104 @@ class Reader:
         variables: str | Iterable[str] | None = None,
         where: str | None = None,
         *,
+        filters: Filters | None = None,
+        every: int = 1,
+        when_slow: Literal["skip", "block"] | None = None,
+        timeout_s: float | None = None,
+        comm: "MPI.Intracomm | None" = None,
         output: str | None = None,
         partial: bool = False,
         verify: bool = False,
     ) -> None:
-        self._selection = Selection(variables)
-        self._condition = None if where is None else Condition(where)
-        self._partial = partial
-        self._verify = verify
-        self._manifest = locate(source, output)
-        self._lock = threading.RLock()
-        self._open: OrderedDict[Record, h5py.File] = OrderedDict()
-        self._verified: set[Record] = set()
-        self._closed = False
-        self.directory = self._manifest.parent
-        self.output = _manifest.output_of(self._manifest)
-        self.refresh()
-
-    def refresh(self) -> None:
-        """Reads the manifest again, to see what a running job has added."""
-        snapshot, records = _manifest.read_series(self._manifest)
-        self._records = {record.number: record for record in records}
-        self._files = {
-            record.number: StepFile(snapshot, record)
-            for record in records
-            if is_readable(record, self._partial)
-        }
-
-    @property
-    def numbers(self) -> list[int]:
-        """The numbers of the steps that this reader gives."""
-        return list(self._files)
-
-    @property
-    def records(self) -> list[Record]:
-        """What became of every step: also of the partial, skipped and failed ones."""
-        return list(self._records.values())
-
-    def step(self, number: int) -> Step:
-        """The step with this number."""
-        if number in self._files:
-            return self._step(self._files[number])
-        record = self._records.get(number)
-        if record is None:
-            raise NotFoundError(f"{self._manifest} lists no step {number!r}")
-        advice = "; partial=True reads what there is" * is_readable(record, partial=True)
-        raise NotFoundError(
-            f"step {number} of {self.output!r} is {record.state}: {record.reason}{advice}"
+        self.is_live = isinstance(source, str) and source.startswith("live:")
+        path = os.fspath(source).removeprefix("live:" * self.is_live)
+        if self.is_live and not path:
+            raise ArgumentError("'live:' needs the output's directory after it")
+        self.directory = Path(path).expanduser().absolute()
+        self.output = output
+        if _convert.integer(every, "every") < 1:
+            raise ArgumentError(f"every is {every}, and must be at least 1")
+        patterns = patterns_of(variables)
+        self._timeout_s = _limit_s(timeout_s)
+        self._options = _c.ReaderOptions(
+            variables=_convert.names(patterns, "variables"),
+            every=every,
+            when_slow=when_slow is not None and _convert.choice(when_slow, _WHEN_SLOW, "when_slow"),
         )
+        self._wants_h5py = bool(partial or verify)
+        self._last = -1
+        self._steps: Stream | StoredSteps
+        text = filters_text(filters)
+        if self.is_live or text or comm is not None:
+            self._steps = self._open_stream(where, text, comm)
+            return
+        # Only now, since a plugin or a live reader has no need of h5py.
+        from . import _stored
+
+        self._steps = _stored.StoredSteps(
+            self.directory, patterns, where, every, output, partial, verify
+        )
+        self.directory, self.output = self._steps.directory, self._steps.output
+
+    def _open_stream(
+        self, where: str | None, filters: bytes | None, comm: "MPI.Intracomm | None"
+    ) -> Stream:
+        if self._wants_h5py:
+            raise ArgumentError("partial and verify are for files, without filters and comm")
+        self._options.output = _convert.optional_text(self.output, "output")
+        self._options.where = _where_text(where)
+        self._options.filters = filters
+        source = "live:" * self.is_live + str(self.directory)
+        return Stream(source, self._options, self._timeout_s, comm)
 
     def __iter__(self) -> Iterator[Step]:
-        for source in self._files.values():
-            try:
-                step = self._step(source)
-            except RemovedError:
-                continue
+        if not isinstance(self._steps, Stream):
+            self._last = -1
+        last = self._last
+        while (step := self._next(last, self._timeout_s)) is not None:
+            last = step.number
             yield step
 
-    def __len__(self) -> int:
-        return len(self._files)
+    def next(self, timeout_s: float | None = None) -> Step | None:
+        """Lets the last step go, and gives the one after it, or None at the end. After
+        ReaderTimeoutError it may be called again. The timeout is by default the reader's."""
+        return self._next(self._last, self._timeout_s if timeout_s is None else _limit_s(timeout_s))
+
+    def _next(self, after: int, timeout_s: float) -> Step | None:
+        steps = self._steps
+        step = steps.next(after, timeout_s) if isinstance(steps, Stream) else steps.next(after)
+        if step is not None:
+            self._last = step.number
+        return step
+
+    def release(self) -> None:
+        """Lets the last step go, so that the writer has its memory back, and asks for no other."""
+        if isinstance(self._steps, Stream):
+            self._steps.release()
+
+    def push(self, where: str | None = None, filters: Filters | None = None) -> None:
+        """Replaces both where and filters, from the next step on. A mistake is refused with its
+        position, and changes nothing. With a communicator, all ranks make the same call."""
+        text = filters_text(filters)
+        steps = self._steps
+        if isinstance(steps, Stream):
+            steps.push(_where_text(where), text)
+        elif text:
+            steps.check_open()
+            self._steps = self._open_stream(where, text, None)
+            steps.close()
+        else:
+            steps.set_where(where)
+
+    @property
+    def skipped(self) -> int:
+        """How many steps this reader has missed so far: because it was slow, or in files, because
+        they are not durable."""
+        return self._steps.skipped
 
     def close(self) -> None:
-        """Closes the files. Arrays that have been read stay valid."""
-        with self._lock:
-            self._closed = True
-            while self._open:
-                self._open.popitem()[1].close()
+        """Arrays that have been read or leased stay valid."""
+        self._steps.close()
 
     def __enter__(self) -> "Reader":
         return self
@@ -130,24 +160,54 @@ class Reader:
         self.close()
 
     def __repr__(self) -> str:
+        if isinstance(self._steps, Stream):
+            return f"<offramp.Reader of {'live:' * self.is_live}{self.directory}>"
         return f"<offramp.Reader of {self.output!r} in {self.directory}, {len(self)} steps>"
 
-    def _step(self, source: StepFile) -> Step:
-        opener = functools.partial(self._file, source)
-        return Step(source, opener, self._selection, self._condition)
+    # ---- Only for files, without filters and comm ----
 
-    @contextlib.contextmanager
-    def _file(self, source: StepFile) -> Iterator[h5py.File]:
-        """Lends an open file. Only the last few stay open, however many steps the caller keeps."""
-        record = source.record
-        with self._lock:
-            if self._closed:
-                raise StateError(f"the Reader of {self.directory} is closed")
-            if record not in self._open:
-                if len(self._open) == MAX_OPEN_FILES:
-                    self._open.popitem(last=False)[1].close()
-                self._open[record] = source.open(self._verify and record not in self._verified)
-                self._verified.add(record)
-            self._open.move_to_end(record)
-            with source.reading():
-                yield self._open[record]
+    def refresh(self) -> None:
+        """Reads the manifest again, to see what a running job has added."""
+        self._stored("refresh").refresh()
+
+    @property
+    def numbers(self) -> list[int]:
+        """The numbers of the steps that this reader gives."""
+        return list(self._stored("numbers").numbers)
+
+    @property
+    def records(self) -> list[Record]:
+        """What became of every step: also of the partial, skipped and failed ones."""
+        return list(self._stored("records").records.values())
+
+    def step(self, number: int) -> Step:
+        """The step with this number."""
+        return self._stored("step").step(number)
+
+    def __len__(self) -> int:
+        if isinstance(self._steps, Stream):
+            # list(reader) asks, and takes only this for "unknown".
+            raise TypeError("this Reader does not know how many steps will come")
+        return len(self._steps.numbers)
+
+    def __bool__(self) -> bool:
+        return isinstance(self._steps, Stream) or len(self) > 0
+
+    def _stored(self, what: str) -> "StoredSteps":
+        if isinstance(self._steps, Stream):
+            raise StateError(f"{what} is for files, without filters and comm: loop over the steps")
+        return self._steps
+
+
+def _limit_s(timeout_s: float | None) -> float:
+    limit_s = math.inf if timeout_s is None else _convert.real(timeout_s, "timeout_s")
+    if math.isnan(limit_s):
+        raise ArgumentError("timeout_s is not a number")
+    return math.inf if limit_s < 0 else limit_s
+
+
+def _where_text(where: str | None) -> bytes | None:
+    # The library would take it for no condition.
+    if where == "":
+        raise ArgumentError("where is empty: give None to keep all rows")
+    return _convert.optional_text(where, "where")

@@ -8,7 +8,7 @@ import numbers
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from . import _c, _convert, _mesh
 from ._comm import LentComm
 from ._convert import Sizes
 from ._errors import ArgumentError, CommError, Error, FlushTimeoutError, StateError
+from ._events import Handlers
 from ._session import Session
 from ._variable import Expressions, Status, Variable, set_attribute
 
@@ -98,10 +99,13 @@ class Run:
         self._session = Session(library, handle, name)
         self._variables: dict[int | None, Variable] = {}
         self._interrupted_step: int | None = None
+        self._handlers: Handlers | None = None
 
     def close(self) -> None:
         """Waits for the steps that this rank has ended, and raises if any failed or stayed partial.
         The run is closed whatever the result. A second call does nothing."""
+        if self._handlers is not None and self._handlers.depth > 0:
+            raise StateError("a function that is bound to an event cannot close the run")
         self._session.close()
 
     @property
@@ -286,6 +290,9 @@ class Run:
                 f"step {self._interrupted_step} is still open, because an exception interrupted "
                 "it: close the run to store it as partial, or call end_step if it is whole"
             ) from None
+        if self._handlers is not None and self._handlers.failure is not None:
+            self._interrupted_step = number
+            self._handlers.raise_failure()
 
     def end_step(self) -> Status:
         """Ends the step. PartialError and StorageError may be news of an earlier one."""
@@ -295,6 +302,28 @@ class Run:
     def signal(self, event: str) -> None:
         """Fires a named event, in the scope that the config gives it. It waits for nobody."""
         self._call("signal", _convert.text(event, "an event's name"))
+        if self._handlers is not None:
+            self._handlers.raise_failure()
+
+    def bind(self, event: str, function: Callable[[str], object] | None) -> None:
+        """Has function(event) called each time the event fires, within signal or begin_step, which
+        pass on what it raises. It cannot begin or end a step, or close the run. None unbinds."""
+        if function is not None and not callable(function):
+            raise ArgumentError(f"bind takes a function or None, not {function!r}")
+        with self._session:
+            handlers = self._handlers = self._handlers or Handlers()
+            callback = None if function is None else handlers.callback
+            self._call("bind", _convert.text(event, "an event's name"), callback, None)
+            if function is None:
+                handlers.functions.pop(event, None)
+            else:
+                handlers.functions[event] = function
+
+    def is_signalled(self, event: str) -> bool:
+        """Whether `offramp signal` has fired the event for the step begun last, on all ranks."""
+        signalled = ctypes.c_int()
+        self._call("is_signalled", _convert.text(event, "an event's name"), signalled)
+        return bool(signalled.value)
 
     def flush(self, timeout_s: float | None = None) -> None:
         """Waits until every step that this rank has ended is durable or skipped, and so for the

@@ -6,17 +6,23 @@ from collections.abc import Iterable
 from ._errors import ArgumentError
 
 
+def patterns_of(given: str | Iterable[str] | None) -> list[str]:
+    """Text has commas between them. A list that begins by leaving out does so from all."""
+    if given is None:
+        return ["*"]
+    patterns = [p.strip() for p in given.split(",")] if isinstance(given, str) else list(given)
+    for pattern in patterns:
+        if not isinstance(pattern, str):
+            raise ArgumentError(f"variables takes names and patterns, not {pattern!r}")
+    return ["*", *patterns] if patterns and patterns[0].startswith("!") else patterns
+
+
 class Selection:
     """`*` is any text and `?` one character. A group's name selects all that is in it. A pattern
     that starts with `!` leaves out what it matches. The last pattern that matches decides."""
 
     def __init__(self, patterns: str | Iterable[str] | None) -> None:
-        if patterns is None:
-            patterns = "*"
-        self._patterns = [patterns] if isinstance(patterns, str) else list(patterns)
-        for pattern in self._patterns:
-            if not isinstance(pattern, str):
-                raise ArgumentError(f"variables takes names and patterns, not {pattern!r}")
+        self._patterns = patterns_of(patterns)
 
     def __contains__(self, name: str) -> bool:
         for pattern in reversed(self._patterns):
