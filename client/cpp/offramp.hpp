@@ -21,6 +21,7 @@
 #include "offramp/arguments.hpp"
 #include "offramp/checks.hpp"
 #include "offramp/error.hpp"
+#include "offramp/handlers.hpp"
 #include "offramp/variable.hpp"
 
 namespace offramp {
@@ -57,6 +58,7 @@ class Run {
   Run& operator=(Run&& other) noexcept {
     Run taken(std::move(other));
     std::swap(state_, taken.state_);
+    std::swap(handlers_, taken.handlers_);
     return *this;
   }
 
@@ -75,6 +77,9 @@ class Run {
 
   // Throws if any step failed or stayed partial. Either way the run is closed afterwards.
   void close() {
+    if (handlers_ && handlers_->is_calling()) {
+      throw Error(OFFRAMP_ERR_STATE, "a function that is bound to an event cannot close the run");
+    }
     if (is_open()) {
       detail::check(offramp_close(std::exchange(state_->run, nullptr)));
     }
@@ -92,7 +97,26 @@ class Run {
   }
 
   // Fires a named event, in the scope that the config gives it. It waits for nobody.
-  void signal(CString event) const { detail::check(offramp_signal(handle(), event.c_str())); }
+  void signal(CString event) const {
+    detail::check(offramp_signal(handle(), event.c_str()));
+    pass_on_failure();
+  }
+
+  // Has function called each time the event fires, within signal or begin_step, which throw what it
+  // throws. It cannot begin or end a step, or close the run. nullptr unbinds.
+  void bind(CString event, Handler function) {
+    if (!handlers_) {
+      handlers_ = std::make_unique<detail::Handlers>();
+    }
+    handlers_->bind(handle(), event.c_str(), std::move(function));
+  }
+
+  // Whether `offramp signal` has fired the event for the step begun last, on all ranks alike.
+  [[nodiscard]] bool is_signalled(CString event) const {
+    int signalled = 0;
+    detail::check(offramp_is_signalled(handle(), event.c_str(), &signalled));
+    return signalled != 0;
+  }
 
   // ---- Variables ----
 
@@ -140,7 +164,7 @@ class Run {
   template <Integer T>
   void set_parameter(CString name, T value) const {
     if (!std::in_range<std::int64_t>(value)) {
-      throw Error(OFFRAMP_ERR_ARGUMENT, std::string("parameter '") + printable(name) +
+      throw Error(OFFRAMP_ERR_ARGUMENT, std::string("parameter '") + detail::printable(name) +
                                             "': " + std::to_string(value) + " is too large");
     }
     detail::check(offramp_set_parameter(handle(), name.c_str(), static_cast<std::int64_t>(value)));
@@ -185,6 +209,7 @@ class Run {
 
   void begin_step(std::int64_t step, double time) const {
     detail::check(offramp_begin_step(handle(), step, time));
+    pass_on_failure();
   }
   Handover end_step() const { return detail::handover(offramp_end_step(handle())); }
 
@@ -211,8 +236,8 @@ class Run {
   template <Array Range>
   void read(CString output, std::int64_t step, CString name, const Extents& start,
             const Extents& count, Range&& data) const {
-    detail::need_entries(printable(name), "start", start, count.size());
-    detail::need_size(printable(name), "the box", count, detail::numbers_in(data));
+    detail::need_entries(detail::printable(name), "start", start, count.size());
+    detail::need_size(detail::printable(name), "the box", count, detail::numbers_in(data));
     detail::check(offramp_read(handle(), output.c_str(), step, name.c_str(),
                                type_of<detail::NumberIn<Range>>, static_cast<int>(count.size()),
                                start.data(), count.data(), std::ranges::data(data)));
@@ -241,8 +266,6 @@ class Run {
  private:
   friend class Step;
 
-  static const char* printable(CString name) { return name.c_str() ? name.c_str() : "(no name)"; }
-
   [[nodiscard]] offramp_info stored(CString output, std::int64_t step, CString name) const {
     offramp_info info{};
     info.struct_size = sizeof info;
@@ -250,7 +273,14 @@ class Run {
     return info;
   }
 
+  void pass_on_failure() const {
+    if (handlers_) {
+      handlers_->rethrow();
+    }
+  }
+
   std::shared_ptr<detail::RunState> state_;
+  std::unique_ptr<detail::Handlers> handlers_;
 };
 
 // Begins a step, and ends it when the scope is left, but not by an exception: some of the step's

@@ -1,9 +1,10 @@
-// Opens an offramp::Run on an MPI communicator.
+// Opens an offramp::Run, or an offramp::Reader, on an MPI communicator.
 #pragma once
 
 #include <offramp_mpi.h>
 
 #include "offramp.hpp"
+#include "offramp_reader.hpp"
 
 namespace offramp {
 inline namespace cpp1 {
@@ -13,6 +14,12 @@ inline namespace cpp1 {
   offramp_run* run = nullptr;
   detail::check(offramp_open_mpi(&run, name.c_str(), config_path.c_str(), comm));
   return Run::adopt(run);
+}
+
+// Likewise. All ranks then see the same steps.
+[[nodiscard]] inline Reader open_reader_mpi(CString source, const ReaderOptions& options,
+                                            MPI_Comm comm) {
+  return {source, options, offramp_mpi_lend(&comm)};
 }
 
 }  // namespace cpp1

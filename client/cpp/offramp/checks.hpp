@@ -27,6 +27,10 @@ inline const char* name_of(offramp_type type) {
   return index < names.size() ? names[index] : "of an unknown type";
 }
 
+inline const char* printable(CString name) {
+  return name.c_str() != nullptr ? name.c_str() : "(no name)";
+}
+
 inline void need_type(const std::string& name, offramp_type actual, offramp_type wanted) {
   if (actual != wanted) {
     refuse(name, std::string("it is ") + name_of(actual) + ", not " + name_of(wanted));
