@@ -11,6 +11,7 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -DHEADER=${header} -DOUTPUT=${source}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/generate.cmake
   DEPENDS generate.cmake offramp.f90.in ${parts} ${header}
+          ${PROJECT_SOURCE_DIR}/client/include/offramp_reader.h
   VERBATIM)
 add_custom_target(offramp_fortran_source ALL DEPENDS ${source})
 install(FILES ${source} offramp_mpi.f90 DESTINATION ${CMAKE_INSTALL_DATADIR}/offramp/fortran)

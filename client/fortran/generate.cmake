@@ -3,7 +3,7 @@
 #
 # Fortran 2008 has no argument of any type or rank, so each file of templates/ is repeated for
 # every combination that its name lists. A procedure called NAME__anything joins the generic
-# offramp_NAME. The constants are taken from offramp.h, so that they cannot drift from it.
+# offramp_NAME. The constants are taken from the C headers, so that they cannot drift from them.
 
 cmake_minimum_required(VERSION 3.22)
 
@@ -30,7 +30,8 @@ function(add path)
   set(procedures "${procedures}\n${text}" PARENT_SCOPE)
 endfunction()
 
-foreach(part IN ITEMS errors conversions runs variables descriptions steps restart)
+foreach(part IN ITEMS errors conversions runs events variables descriptions steps restart
+                      readers reader_values)
   add(module/${part}.f90)
 endforeach()
 foreach(index IN LISTS index_kinds)
@@ -45,9 +46,11 @@ foreach(entry IN LISTS types)
   endforeach()
   set(colons "")
   set(lower_bounds "")
+  set(sections "")
   foreach(rank RANGE 1 ${max_rank})
     string(JOIN "," colons ${colons} ":")
     string(JOIN "," lower_bounds ${lower_bounds} "lo(${rank}):")
+    string(JOIN "," sections ${sections} ":n(${rank})")
     add(templates/type_rank.f90.in)
     foreach(index IN LISTS index_kinds)
       add(templates/type_rank_index.f90.in)
@@ -68,6 +71,9 @@ foreach(generic IN LISTS generic_names)
 endforeach()
 
 file(READ ${HEADER} header)
+cmake_path(REPLACE_FILENAME HEADER offramp_reader.h OUTPUT_VARIABLE reader_path)
+file(READ ${reader_path} reader_header)
+string(APPEND header "${reader_header}")
 string(REGEX MATCHALL "OFFRAMP_[A-Z0-9_]+ = -?[0-9]+" enumerators "${header}")
 foreach(enumerator IN LISTS enumerators)
   # Flags are logical arguments here.
@@ -81,6 +87,7 @@ string(REGEX MATCH "#define (OFFRAMP_MAX_DIMS) ([0-9]+)" _ "${header}")
 string(APPEND constants "  integer, parameter, public :: ${CMAKE_MATCH_1} = ${CMAKE_MATCH_2}")
 
 file(READ ${CMAKE_CURRENT_LIST_DIR}/module/c_interface.f90 c_interface)
+file(READ ${CMAKE_CURRENT_LIST_DIR}/module/c_reader.f90 c_reader)
 file(READ ${CMAKE_CURRENT_LIST_DIR}/offramp.f90.in module)
 string(CONFIGURE "${module}" module @ONLY)
 file(WRITE ${OUTPUT} "${module}")

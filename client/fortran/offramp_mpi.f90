@@ -1,14 +1,16 @@
-! Opens an offramp run on an MPI communicator.
+! Opens an offramp run, or a reader, on an MPI communicator.
 !
 ! It is a module of its own so that only this small file is tied to an MPI: libofframp and the
 ! module offramp need none.
 module offramp_mpi
   use, intrinsic :: iso_c_binding
+  use, intrinsic :: iso_fortran_env, only: real64
   use mpi
-  use offramp, only: offramp_comm, offramp_open_comm, offramp_run
+  use offramp, only: offramp_comm, offramp_open_comm, offramp_reader, offramp_reader_open_comm, &
+                     offramp_run
   implicit none
   private
-  public :: offramp_open_mpi
+  public :: offramp_open_mpi, offramp_reader_open_mpi
 
 contains
 
@@ -21,11 +23,34 @@ contains
     integer, intent(out), optional :: ierr
     character(len=*), intent(inout), optional :: errmsg
     integer, target :: context
+    context = comm
+    call offramp_open_comm(run, name, lend(context), config, ierr, errmsg)
+  end subroutine offramp_open_mpi
+
+  ! Likewise. All ranks then see the same steps.
+  subroutine offramp_reader_open_mpi(reader, source, comm, variables, where, filters, every, &
+                                     when_slow, output, timeout_s, ierr, errmsg)
+    type(offramp_reader), intent(inout) :: reader
+    character(len=*), intent(in) :: source
+    integer, intent(in) :: comm
+    character(len=*), intent(in), optional :: variables, where, filters, output
+    integer, intent(in), optional :: every
+    integer(c_int), intent(in), optional :: when_slow
+    real(real64), intent(in), optional :: timeout_s
+    integer, intent(out), optional :: ierr
+    character(len=*), intent(inout), optional :: errmsg
+    integer, target :: context
+    context = comm
+    call offramp_reader_open_comm(reader, source, lend(context), variables, where, filters, every, &
+                                  when_slow, output, timeout_s, ierr, errmsg)
+  end subroutine offramp_reader_open_mpi
+
+  function lend(comm) result(lent)
+    integer, intent(in), target :: comm
     type(offramp_comm) :: lent
     logical :: initialized, finalized
     integer :: rank, ranks, status
-    context = comm
-    lent%context = c_loc(context)
+    lent%context = c_loc(comm)
     lent%broadcast = c_funloc(broadcast)
     lent%minimum = c_funloc(minimum)
     call MPI_Initialized(initialized, status)
@@ -37,8 +62,7 @@ contains
       lent%rank = int(rank, c_int)
       lent%size = int(ranks, c_int)
     end if
-    call offramp_open_comm(run, name, lent, config, ierr, errmsg)
-  end subroutine offramp_open_mpi
+  end function lend
 
   integer(c_int) function broadcast(context, bytes, size_bytes, root) &
       bind(c, name='offramp_fortran_mpi_broadcast')

@@ -260,6 +260,19 @@
       type(c_ptr), value :: run
       character(kind=c_char), intent(in) :: event(*)
     end function
+    integer(c_int) function c_bind(run, event, handler, context) bind(c, name='offramp_bind')
+      import
+      type(c_ptr), value :: run, context
+      character(kind=c_char), intent(in) :: event(*)
+      type(c_funptr), value :: handler
+    end function
+    integer(c_int) function c_is_signalled(run, event, signalled) &
+        bind(c, name='offramp_is_signalled')
+      import
+      type(c_ptr), value :: run
+      character(kind=c_char), intent(in) :: event(*)
+      integer(c_int), intent(out) :: signalled
+    end function
     integer(c_int) function c_resume(run, step) bind(c, name='offramp_resume')
       import
       type(c_ptr), value :: run

@@ -80,14 +80,18 @@
     type(outcome), intent(inout) :: so_far
     character(len=*), intent(in) :: name
     integer(c_int), intent(in) :: expected, given
+    if (expected /= given) call refuse(so_far, name, trim(mismatch(expected, given)))
+  end subroutine need_type
+
+  recursive function mismatch(expected, given)
+    integer(c_int), intent(in) :: expected, given
+    character(len=60) :: mismatch
     character(len=*), parameter :: names(OFFRAMP_INT8:OFFRAMP_TEXT) = [character(len=15) :: &
       'integer(int8)', 'integer(int16)', 'integer(int32)', 'integer(int64)', &
       'uint8', 'uint16', 'uint32', 'uint64', &
       'real(real32)', 'real(real64)', 'complex(real32)', 'complex(real64)', 'text']
-    if (expected == given) return
-    call refuse(so_far, name, 'it is ' // trim(names(expected)) // &
-                ', but the data is ' // trim(names(given)))
-  end subroutine need_type
+    mismatch = 'it is ' // trim(names(expected)) // ', but the data is ' // names(given)
+  end function mismatch
 
   ! An array fits if it has the same extents, those of 1 aside, or if one of the two is flat and
   ! their sizes agree. Size alone would let a transposed array through.

@@ -73,20 +73,10 @@
     call need_run(so_far, run)
     if (fine(so_far)) call take(so_far, c_close(run%handle))
     run%handle = c_null_ptr
+    ! A bound procedure cannot close the run.
+    if (so_far%status /= OFFRAMP_ERR_STATE) call free_bindings(run)
     call report(so_far, ierr, errmsg)
   end subroutine offramp_close
-
-  ! Fires a named event, in the scope that the config gives it. It waits for nobody.
-  subroutine offramp_signal(run, event, ierr, errmsg)
-    type(offramp_run), intent(in) :: run
-    character(len=*), intent(in) :: event
-    integer, intent(out), optional :: ierr
-    character(len=*), intent(inout), optional :: errmsg
-    type(outcome) :: so_far
-    call need_run(so_far, run)
-    if (fine(so_far)) call take(so_far, c_signal(run%handle, c_name(event)))
-    call report(so_far, ierr, errmsg)
-  end subroutine offramp_signal
 
   ! The value is an integer or a real.
   subroutine offramp_set_parameter(run, name, value, ierr, errmsg)
