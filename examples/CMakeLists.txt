@@ -20,4 +20,5 @@ else()
 endif()
 
 add_subdirectory(cpp)
+add_subdirectory(follow)
 add_subdirectory(fortran)
