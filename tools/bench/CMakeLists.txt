@@ -1,5 +1,6 @@
 # run.sh is the benchmark's command. docs/performance.md has the method.
 
 add_subdirectory(writers)
+add_subdirectory(readers)
 add_subdirectory(codecs)
 add_subdirectory(nodes)

@@ -25,7 +25,8 @@ fi
 say "Building in $tree"
 configure -B "$tree" -G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=OFF \
   -DOFFRAMP_BENCH_ADIOS2="$adios2"
-build "$tree" offrampd offramp_command bench_writers bench_codecs bench_nodes heat lammps_atoms
+build "$tree" offrampd offramp_command bench_writers bench_readers bench_codecs bench_nodes heat \
+  lammps_atoms
 
 say "Measuring: leave the machine alone until it ends"
 bench "$@"

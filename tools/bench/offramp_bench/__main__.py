@@ -9,12 +9,25 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from . import BenchError, codecs, crowd, drain, footprint, one_file, slots, staging, wait
+from . import (
+    BenchError,
+    codecs,
+    crowd,
+    drain,
+    footprint,
+    one_file,
+    pushed,
+    slots,
+    staging,
+    stream,
+    wait,
+)
 from .machine import Machine, two_cores
 from .report import Findings, table, targets_table
 from .workloads import WORKLOADS
 
 PARTS = ["wait", "drain", "footprint", "codecs", "staging", "one-file", "slots", "crowd"]
+PARTS += ["stream", "pushed"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -64,6 +77,11 @@ def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findin
         return slots.measure(machine, known["combustion"], options.quick)
     if part == "crowd":
         return crowd.measure(machine, known["combustion"], daemons=10 if options.quick else 64)
+    if part == "stream":
+        pair = known["weather"], known["small"]
+        return stream.measure(machine, *pair, rounds or 3, adios2=bool(options.adios2))
+    if part == "pushed":
+        return pushed.measure(machine, options.quick)
     return footprint.measure(machine, chosen, idle_s=0.05 if options.quick else 2)
 
 

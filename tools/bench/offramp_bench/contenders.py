@@ -20,6 +20,7 @@ class Contender:
     ghosts: int = 0
     compress: str = "none"
     environment: dict[str, str] = field(default_factory=dict)
+    config: str = ""  # follows the keys of offramp's [output]
 
 
 MEMCPY = Contender("memcpy", "memcpy")
@@ -76,6 +77,11 @@ class Solver:
         self.send("flush")
         return self.answers(1)[0]
 
+    def cpu_s(self) -> float:
+        """Differences between two of these leave out the compute phases."""
+        self.send("cpu")
+        return self.answers(1)[0].held_s
+
 
 @contextlib.contextmanager
 def started(
@@ -86,7 +92,7 @@ def started(
     numbers = [*cpus, workload.variables, *workload.shape, contender.ghosts]
     (directory / "offramp.toml").write_text(
         f'[daemon]\ncpus = "{machine.spare_cpu}"\n'
-        f'[output]\ndirectory = "."\ncompress = "{contender.compress}"\n'
+        f'[output]\ndirectory = "."\ncompress = "{contender.compress}"\n{contender.config}'
     )
     with subprocess.Popen(
         [machine.bin / f"bench_{contender.writer}", contender.mode, *map(str, numbers)],

@@ -4,12 +4,13 @@
 add_library(bench_field STATIC field.c)
 target_compile_definitions(bench_field PRIVATE _GNU_SOURCE)
 target_include_directories(bench_field PUBLIC .)
+target_link_libraries(bench_field PUBLIC Threads::Threads)
 # The readers expect each value to the last bit, on every machine.
 target_compile_options(bench_field PRIVATE -ffp-contract=off)
 
 add_library(bench_solver OBJECT solver.c)
 target_compile_definitions(bench_solver PRIVATE _GNU_SOURCE)
-target_link_libraries(bench_solver PUBLIC bench_field Threads::Threads)
+target_link_libraries(bench_solver PUBLIC bench_field)
 
 function(bench_writer name)
   add_executable(bench_${name} ${name}.c)

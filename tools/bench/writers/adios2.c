@@ -1,7 +1,9 @@
-/* ADIOS2's BP5 engine with deferred puts and no sync. The mode is its parameters, or empty. */
+/* ADIOS2's BP5 engine with deferred puts and no sync. The mode is its parameters, or empty. With
+ * "SST:" before them, it is that engine instead. */
 #include <adios2_c.h>
 #include <err.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "writer.h"
 
@@ -27,7 +29,9 @@ Writer* writer_open(const Arrays* arrays, const char* mode) {
   if (writer == NULL) err(EXIT_FAILURE, "malloc");
   writer->adios = present(adios2_init_serial());
   adios2_io* io = present(adios2_declare_io(writer->adios, "bench"));
-  check(adios2_set_engine(io, "BP5"));
+  const int is_stream = strncmp(mode, "SST:", strlen("SST:")) == 0;
+  if (is_stream) mode += strlen("SST:");
+  check(adios2_set_engine(io, is_stream ? "SST" : "BP5"));
   if (mode[0] != '\0') check(adios2_set_parameters(io, mode));
   for (int v = 0; v < arrays->count; ++v) {
     writer->variables[v] =

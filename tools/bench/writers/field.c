@@ -1,6 +1,8 @@
 #include "field.h"
 
 #include <err.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,9 +11,30 @@
 enum { MAX_EXTENT = 1024 };
 
 double now_s(void) {
+  return clock_s(CLOCK_MONOTONIC);
+}
+
+double clock_s(int clock) {
   struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void pin(int solver_cpu, int spare_cpu) {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  CPU_SET(solver_cpu, &cpus);
+  if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) err(EXIT_FAILURE, "CPU %d", solver_cpu);
+
+  CPU_ZERO(&cpus);
+  CPU_SET(spare_cpu, &cpus);
+  pthread_attr_t attributes;
+  if (pthread_getattr_default_np(&attributes) != 0 ||
+      pthread_attr_setaffinity_np(&attributes, sizeof cpus, &cpus) != 0 ||
+      pthread_setattr_default_np(&attributes) != 0) {
+    errx(EXIT_FAILURE, "cannot give CPU %d to new threads", spare_cpu);
+  }
+  pthread_attr_destroy(&attributes);
 }
 
 int number(const char* text, int least, int most) {

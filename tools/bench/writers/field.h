@@ -6,6 +6,11 @@
 #include "writer.h"
 
 double now_s(void);
+double clock_s(int clock); /* A clockid_t. */
+
+/* A thread would inherit the solver's core. Any that a contender starts gets the spare one, as
+ * offramp's daemon does. */
+void pin(int solver_cpu, int spare_cpu);
 
 int number(const char* text, int least, int most);
 

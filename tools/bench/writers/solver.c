@@ -3,38 +3,26 @@
  *
  *   steps COUNT COMPUTE_S   COUNT times: compute for COMPUTE_S, at least one sweep, then write
  *   flush                   wait until everything is synced
+ *   cpu                     answer with the time, and the CPU time of all threads, less the compute
+ *                           phases since the first such command
  *
  * The opening, each step and each flush are answered with a line "BEGAN_S HELD_S": when it began
  * on the monotonic clock, and for how long the writer held the solver. */
 #include <err.h>
-#include <pthread.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "field.h"
 
 enum { MAX_STEPS = 4096 };
 
-/* A thread would inherit the solver's core. Any that a contender starts gets the spare one, as
- * offramp's daemon does. */
-static void pin(int solver_cpu, int spare_cpu) {
-  cpu_set_t cpus;
-  CPU_ZERO(&cpus);
-  CPU_SET(solver_cpu, &cpus);
-  if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) err(EXIT_FAILURE, "CPU %d", solver_cpu);
-
-  CPU_ZERO(&cpus);
-  CPU_SET(spare_cpu, &cpus);
-  pthread_attr_t attributes;
-  if (pthread_getattr_default_np(&attributes) != 0 ||
-      pthread_attr_setaffinity_np(&attributes, sizeof cpus, &cpus) != 0 ||
-      pthread_setattr_default_np(&attributes) != 0) {
-    errx(EXIT_FAILURE, "cannot give CPU %d to new threads", spare_cpu);
-  }
-  pthread_attr_destroy(&attributes);
-}
+/* Of the solver's own thread. Taken only once it is asked for, since that takes system calls. */
+static bool counts_computing;
+static double computed_s;
 
 static void answer(double began_s, double held_s) {
   printf("%.9f %.9f\n", began_s, held_s);
@@ -48,9 +36,11 @@ static void run_steps(Writer* writer, Arrays* arrays, int64_t first, int count, 
     const double lending_s = now_s();
     writer_lend(writer, arrays);
     const double computing_s = now_s();
+    if (counts_computing) computed_s -= clock_s(CLOCK_THREAD_CPUTIME_ID);
     do {
       sweep(arrays, first + i);
     } while (now_s() < computing_s + compute_s);
+    if (counts_computing) computed_s += clock_s(CLOCK_THREAD_CPUTIME_ID);
     began_s[i] = now_s();
     writer_step(writer, arrays, first + i);
     held_s[i] = now_s() - began_s[i] + (computing_s - lending_s);
@@ -72,6 +62,9 @@ static void obey(Writer* writer, Arrays arrays) {
       const double began_s = now_s();
       writer_flush(writer);
       answer(began_s, now_s() - began_s);
+    } else if (strcmp(line, "cpu\n") == 0) {
+      counts_computing = true;
+      answer(now_s(), clock_s(CLOCK_PROCESS_CPUTIME_ID) - computed_s);
     } else {
       errx(EXIT_FAILURE, "unknown command: %s", line);
     }
