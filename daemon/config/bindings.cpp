@@ -54,25 +54,8 @@ void for_each_item(const Field& field, Visit visit) {
   } while (!rest.empty());
 }
 
-std::uint64_t read_size(const Field& field) {
-  const std::string typed = spelling(field);
-  const auto bytes = parse_size(typed);
-  if (!bytes) {
-    const bool has_comma = typed.find(',') != std::string::npos;
-    field.fail_expected("a size such as \"512MiB\" or \"1.5G\"",
-                        has_comma ? "; a comma could mark decimals or thousands" : "");
-  }
-  return *bytes;
-}
-
 const char* unit_hint(const Field& size) {
   return parse_real(spelling(size)) ? "; a number with no unit counts bytes" : "";
-}
-
-Value show_size(std::uint64_t bytes) {
-  Value shown = Value::of(static_cast<std::int64_t>(bytes));
-  shown.text = format_exact_size(bytes);
-  return shown;
 }
 
 std::string read_network_name(const Field& field) {
@@ -100,39 +83,6 @@ std::string read_cpus(const Field& field) {
     cpus += *first == *last ? std::to_string(*first) : fmt::format("{}-{}", *first, *last);
   });
   return cpus;
-}
-
-std::string read_patterns(const Field& field) {
-  std::string patterns;
-  bool only_excludes = true;
-  for_each_item(field, [&](const Field& place, std::string_view pattern) {
-    const bool excludes = pattern.starts_with('!');
-    if (excludes) pattern = trim(pattern.substr(1));
-    // Viewers show a dataset as /fluid/density, and a group as fluid/.
-    while (pattern.starts_with('/')) pattern.remove_prefix(1);
-    while (pattern.ends_with('/')) pattern.remove_suffix(1);
-    if (pattern.empty()) place.fail("a pattern is empty; \"*\" selects every variable");
-    if (pattern.find_first_of(",\n") != std::string::npos) {
-      place.fail(fmt::format("'{}' looks like several patterns; write them as [\"a\", \"b\"]",
-                             excerpt(pattern)));
-    }
-    if (!patterns.empty()) patterns += '\n';
-    if (excludes) patterns += '!';
-    patterns += pattern;
-    only_excludes &= excludes;
-  });
-  if (patterns.empty()) field.fail("the list is empty, so this output would store nothing");
-  if (only_excludes) patterns.insert(0, "*\n");
-  if (patterns.size() > proto::max_pattern_bytes) {
-    field.fail(fmt::format("the patterns are longer than {} bytes", proto::max_pattern_bytes));
-  }
-  return patterns;
-}
-
-Value show_patterns(std::string_view patterns) {
-  Value list{.kind = Kind::list};
-  while (!patterns.empty()) list.add(Value::of(std::string(proto::take_item(patterns, '\n'))));
-  return list;
 }
 
 template <class Number>
@@ -253,6 +203,76 @@ Value show_attributes(const core::Attributes& attributes) {
   return table;
 }
 
+std::uint64_t read_size(const Field& field) {
+  const std::string typed = spelling(field);
+  const auto bytes = parse_size(typed);
+  if (!bytes) {
+    const bool has_comma = typed.find(',') != std::string::npos;
+    field.fail_expected("a size such as \"512MiB\" or \"1.5G\"",
+                        has_comma ? "; a comma could mark decimals or thousands" : "");
+  }
+  return *bytes;
+}
+
+Value show_size(std::uint64_t bytes) {
+  Value shown = Value::of(static_cast<std::int64_t>(bytes));
+  shown.text = format_exact_size(bytes);
+  return shown;
+}
+
+std::string read_patterns(const Field& field) {
+  std::string patterns;
+  bool only_excludes = true;
+  for_each_item(field, [&](const Field& place, std::string_view pattern) {
+    const bool excludes = pattern.starts_with('!');
+    if (excludes) pattern = trim(pattern.substr(1));
+    // Viewers show a dataset as /fluid/density, and a group as fluid/.
+    while (pattern.starts_with('/')) pattern.remove_prefix(1);
+    while (pattern.ends_with('/')) pattern.remove_suffix(1);
+    if (pattern.empty()) place.fail("a pattern is empty; \"*\" selects every variable");
+    if (pattern.find_first_of(",\n") != std::string::npos) {
+      place.fail(fmt::format("'{}' looks like several patterns; write them as [\"a\", \"b\"]",
+                             excerpt(pattern)));
+    }
+    if (!patterns.empty()) patterns += '\n';
+    if (excludes) patterns += '!';
+    patterns += pattern;
+    only_excludes &= excludes;
+  });
+  if (patterns.empty()) field.fail("the list is empty, so it would select nothing");
+  if (only_excludes) patterns.insert(0, "*\n");
+  if (patterns.size() > proto::max_pattern_bytes) {
+    field.fail(fmt::format("the patterns are longer than {} bytes", proto::max_pattern_bytes));
+  }
+  return patterns;
+}
+
+Value show_patterns(std::string_view patterns) {
+  Value list{.kind = patterns.empty() ? Kind::none : Kind::list};
+  while (!patterns.empty()) list.add(Value::of(std::string(proto::take_item(patterns, '\n'))));
+  return list;
+}
+
+double read_duration(const Field& field, double least_s) {
+  const auto seconds = parse_duration(spelling(field));
+  if (!seconds) field.fail_expected("seconds, or a duration such as \"30s\" or \"5min\"");
+  if (*seconds <= 0 || *seconds < least_s || *seconds > max_timeout_s) {
+    field.fail_expected(least_s > 0 ? fmt::format("a duration from {} s to a year", least_s)
+                                    : "a duration above 0 and of at most a year");
+  }
+  return *seconds;
+}
+
+std::string read_formula(const Field& field, expression::Form form) {
+  std::string text = field.text();
+  try {
+    expression::parse(text, form);
+  } catch (const Error& error) {
+    field.fail(error.what());
+  }
+  return text;
+}
+
 Binding arena() {
   const auto read = [](const Field& field) {
     const std::uint64_t bytes = read_size(field);
@@ -278,19 +298,6 @@ Binding stripe() {
                      [](std::uint64_t bytes) { return bytes == 0 ? Value{} : show_size(bytes); });
 }
 
-Binding duration(double Daemon::*member, double least_s) {
-  const auto read = [=](const Field& field) {
-    const auto seconds = parse_duration(spelling(field));
-    if (!seconds) field.fail_expected("seconds, or a duration such as \"30s\" or \"5min\"");
-    if (*seconds <= 0 || *seconds < least_s || *seconds > max_timeout_s) {
-      field.fail_expected(least_s > 0 ? fmt::format("a duration from {} s to a year", least_s)
-                                      : "a duration above 0 and of at most a year");
-    }
-    return *seconds;
-  };
-  return bind_member("duration", member, read, [](double seconds) { return Value::of(seconds); });
-}
-
 Binding network_name(std::string Daemon::*member) {
   return bind_member("text", member, read_network_name, show_text);
 }
@@ -309,10 +316,6 @@ Binding ip_address(std::string Daemon::*member) {
 
 Binding cpus() {
   return bind_member("list of CPUs", &Daemon::cpus, read_cpus, show_text);
-}
-
-Binding patterns() {
-  return bind_member("list of patterns", &Output::patterns, read_patterns, show_patterns);
 }
 
 Binding keep_bits() {

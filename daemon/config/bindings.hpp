@@ -12,6 +12,7 @@
 #include "daemon/config/path.hpp"
 #include "daemon/config/settings.hpp"
 #include "daemon/config/words.hpp"
+#include "daemon/expression/syntax.hpp"
 
 namespace offramp::config::bindings {
 
@@ -41,14 +42,19 @@ std::vector<double> read_reals(const Field& field);
 void read_attributes(const Field& field, bool on_root, core::Attributes& attributes);
 Value show_attributes(const core::Attributes& attributes);
 
+// Above 0, and at least least_s.
+double read_duration(const Field& field, double least_s);
+std::uint64_t read_size(const Field& field);
+Value show_size(std::uint64_t bytes);
+std::string read_patterns(const Field& field);
+Value show_patterns(std::string_view patterns);
+std::string read_formula(const Field& field, expression::Form form);
+
 Binding arena();
 Binding stripe();
-// Above 0, and at least least_s.
-Binding duration(double Daemon::*member, double least_s = 0);
 Binding network_name(std::string Daemon::*member);
 Binding ip_address(std::string Daemon::*member);
 Binding cpus();
-Binding patterns();
 Binding keep_bits();
 Binding absolute_error();
 Binding type(const Choices& choices);
@@ -65,6 +71,10 @@ auto& part_of(SomeEntry& entry) {
   if constexpr (std::is_same_v<Part, Lossy>) return entry.lossy;
   if constexpr (std::is_same_v<Part, core::Notes>) return entry.notes;
   if constexpr (std::is_same_v<Part, core::Mesh>) return entry.mesh;
+  if constexpr (std::is_same_v<Part, Stream>) return entry.stream;
+  if constexpr (std::is_same_v<Part, Filter>) return entry.filter;
+  if constexpr (std::is_same_v<Part, Analysis>) return entry.analysis;
+  if constexpr (std::is_same_v<Part, Plugin>) return entry.plugin;
 }
 
 // read takes a Field and gives the member's value; show takes that and gives a Value.
@@ -131,6 +141,25 @@ Binding names(std::vector<std::string> Part::*member, NameCheck check) {
   return bind_member(
       "list of names", member, [=](const Field& field) { return read_names(field, check); },
       show_list<std::string>);
+}
+
+template <class Part>
+Binding duration(double Part::*member, double least_s = 0) {
+  return bind_member(
+      "duration", member, [=](const Field& field) { return read_duration(field, least_s); },
+      [](double seconds) { return Value::of(seconds); });
+}
+
+template <class Part>
+Binding patterns(std::string Part::*member) {
+  return bind_member("list of patterns", member, read_patterns, show_patterns);
+}
+
+template <class Part>
+Binding formula(std::string Part::*member, expression::Form form) {
+  return bind_member(
+      "expression", member, [=](const Field& field) { return read_formula(field, form); },
+      show_text);
 }
 
 template <class Part>

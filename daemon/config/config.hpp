@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "daemon/config/value.hpp"
 #include "daemon/core/description.hpp"
 #include "proto/types.hpp"
 
@@ -73,10 +74,78 @@ struct Stream {
   double linger_s = 30;  // for a reader that does not move, after the run has ended
 };
 
+enum class FilterKind : std::uint8_t { select, slab, sample, where, derive, convert, annotate };
+
+// Expressions are text that has been checked. What a kind does not use is empty.
 struct Filter {
   std::string name;
   Side on = Side::node;
-  OutputSet sinks = 0;  // outputs, and stream_bit for live readers
+  OutputSet sinks = 0;                  // outputs, and stream_bit for live readers
+  std::vector<std::string> sink_names;  // the key `sinks`; empty: all
+  FilterKind kind = FilterKind::annotate;
+  std::string patterns;  // the key `variables`: those that it acts on; empty: all that it suits
+  std::string select;    // patterns
+  std::vector<std::int64_t> start;
+  std::vector<std::int64_t> count;
+  std::vector<std::int64_t> stride;  // a single one stands for every dimension
+  double sample = 1;
+  std::int64_t seed = 0;
+  std::string key;  // the variable by whose values rows are sampled
+  std::string where;
+  std::string derive;  // the new variable's name
+  std::string expression;
+  std::string convert;
+  std::optional<Type> type;
+  core::Attributes attributes;
+};
+
+// clang-format off
+enum class AnalysisKind : std::uint8_t {
+  statistics, histogram, probe, slice, projection,
+  time_mean, time_min, time_max, time_sum, time_variance,
+};
+// clang-format on
+enum class Reduce : std::uint8_t { mean, sum, min, max };
+enum class Colors : std::uint8_t { heat, ocean, diverging, gray };
+enum class Scale : std::uint8_t { linear, log };
+
+struct Analysis {
+  AnalysisKind kind = AnalysisKind::statistics;
+  std::string name;
+  // Either of these has one entry, or for a 2-D histogram two.
+  std::vector<std::string> variables;
+  std::vector<std::string> expressions;
+  std::string where;
+  std::int64_t every = 1;
+  std::string units;
+  std::optional<std::vector<std::string>> output_names;  // the key `outputs`
+  OutputSet outputs = 0;  // that store its results; a window's also in a step that is not theirs
+
+  std::vector<std::int64_t> bins;  // for each quantity
+  std::vector<double> range;       // the least and the most, for each quantity; empty: the data's
+  Scale scale = Scale::linear;
+  std::string weight;
+  bool has_picture = false;
+
+  std::vector<std::int64_t> at;
+  std::vector<double> position;
+
+  std::int64_t window = 1;
+  std::optional<std::vector<std::string>> checkpoint_names;  // the key `checkpoints`
+  OutputSet checkpoints = 0;                                 // that store the open window
+
+  int axis = 2;  // x is 0, the fastest dimension
+  std::optional<std::int64_t> index;
+  Reduce reduce = Reduce::mean;
+  Colors colors = Colors::heat;
+  std::string title;
+  int size = 512;
+  std::string when;
+
+  bool is_window() const { return kind >= AnalysisKind::time_mean; }
+  bool draws() const {
+    return has_picture || kind == AnalysisKind::slice || kind == AnalysisKind::projection;
+  }
 };
 
 enum class PluginScope : std::uint8_t { rank, node, global };
@@ -95,18 +164,19 @@ struct Plugin {
   std::string when;  // a trigger
   double deadline_s = 10;
   std::uint64_t memory_bytes = std::uint64_t{4} << 30;  // of its own, above which it is restarted
-  bool is_optional = false;  // it runs less often rather than hold the solver
+  bool is_optional = false;      // it runs less often rather than hold the solver
   std::string arguments = "{}";  // the table `arguments`, as JSON
+  Value argument_table;
 };
 
 struct Output {
   std::string name;
   std::filesystem::path directory;  // absolute
   std::string patterns = "*";       // the key `variables`, in the form of proto::selects
-  std::int64_t every = 1;               // 0: only `on` its event
-  std::string on;                       // an event that makes a step due
-  std::string when;                     // a trigger
-  bool sheds = false;                   // the key `shed`
+  std::int64_t every = 1;           // 0: only `on` its event
+  std::string on;                   // an event that makes a step due
+  std::string when;                 // a trigger
+  bool sheds = false;               // the key `shed`
   WhenFull when_full = WhenFull::block;
   Layout layout = Layout::shared;
   Codec compress = Codec::none;
@@ -145,6 +215,7 @@ struct Config {
   std::vector<Output> outputs;  // at least one
   Stream stream;
   std::vector<Filter> filters;
+  std::vector<Analysis> analyses;
   std::vector<Plugin> plugins;
   std::filesystem::path working_directory;  // rank 0's
 };

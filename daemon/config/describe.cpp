@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "daemon/config/bindings.hpp"
+#include "daemon/config/operators.hpp"
 #include "daemon/config/settings.hpp"
 
 namespace offramp::config {
@@ -89,6 +90,7 @@ Value show_config(const Config& config) {
   root.add(show_variables(config), "variables");
   root.add(std::move(events), "events");
   root.add(std::move(outputs), "output");
+  show_operators(config, root);
   return root;
 }
 
@@ -106,7 +108,8 @@ std::string to_toml(const Config& config) {
   const Value root = show_config(config);
   std::string text;
   for (const Value& section : root.items) {
-    if (section.key == "daemon" || section.key == "parameters" || section.key == "attributes") {
+    if (section.key == "daemon" || section.key == "parameters" || section.key == "attributes" ||
+        section.key == "stream") {
       append_table(text, section.key, section);
       continue;
     }

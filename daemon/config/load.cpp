@@ -6,6 +6,7 @@
 
 #include "daemon/config/bindings.hpp"
 #include "daemon/config/document.hpp"
+#include "daemon/config/operators.hpp"
 #include "daemon/config/path.hpp"
 #include "daemon/config/settings.hpp"
 #include "daemon/config/size.hpp"
@@ -20,10 +21,8 @@ using Kind = Value::Kind;
 
 [[noreturn]] void refuse_section(const Field& section) {
   const std::string& key = section.key();
-  if (key == "analysis") section.fail("this version has no analyses; take [[analysis]] away");
-  if (key == "stream") section.fail("this version has no live streams; take [stream] away");
-  const Words known{"daemon", "parameters", "variables", "attributes",
-                    "groups", "meshes",     "events",    "output"};
+  const Words known{"daemon", "parameters", "variables", "attributes", "groups",   "meshes",
+                    "events", "output",     "stream",    "filter",     "analysis", "plugin"};
   const bool has_header = section.is(Kind::table) || section.is(Kind::list);
   std::string hint = section.is(Kind::table) ? "" : home_of(key);
   if (hint.empty()) hint = suggestion(key, known);
@@ -33,15 +32,6 @@ using Kind = Value::Kind;
 
 void read_setting(Section section, const Field& field, Entry& entry) {
   setting_for(section, field).binding.read(field, entry);
-}
-
-Entry read_entry(Section section, const Field& table) {
-  Entry entry;
-  for (const Field& field : table.table()) read_setting(section, field, entry);
-  if (entry.lossy.keep_bits && entry.lossy.absolute_error) {
-    table.at("absolute_error").fail("give either this or keep_bits, not both");
-  }
-  return entry;
 }
 
 // The key to blame for an entry's being lossy.
@@ -130,6 +120,9 @@ class Loader {
     check_mesh_parts();
     if (config_.outputs.empty()) config_.outputs.push_back(completed(Output{}, false));
     if (config_.daemon.scratch.empty()) config_.daemon.scratch = config_.outputs.front().directory;
+    config_.working_directory = sources_.working_directory;
+    // They name outputs, which may stand further down.
+    read_operators(root, config_);
     return std::move(config_);
   }
 
@@ -176,7 +169,7 @@ class Loader {
       } else if (key == "events") {
         check_count(section, proto::max_events);
         add_each(section, &Loader::add_event);
-      } else if (key != "parameters") {
+      } else if (key != "parameters" && !is_operator_section(key)) {
         parts.push_back({section, &Loader::add_unknown});
       }
     }
@@ -262,6 +255,10 @@ class Loader {
     const Entry entry = read_entry(Section::output, table);
     Output output = completed(entry.output, table.has("priority"));
     output.lossy = entry.lossy;
+    if (!output.on.empty() && !table.has("every")) output.every = 0;
+    if (output.on.empty() && output.every == 0) {
+      table.at("every").fail_expected("a whole number from 1 up", "; 0 needs an event in `on`");
+    }
     if (output.lossless && output.lossy.any()) {
       lossy_key(table, output.lossy).fail("this is lossy, but the output has lossless = true");
     }

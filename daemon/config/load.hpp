@@ -33,6 +33,14 @@ Config load(const Sources& sources);
 Daemon load_daemon(const std::map<std::string, std::string>& flags,
                    const std::map<std::string, std::string>& environment = {});
 
+// The [[filter]] tables that a reader pushes, whose sinks are the stream. Throws
+// Error(Status::argument) with the position.
+std::vector<Filter> load_filters(const std::string& text);
+
+// The text of a [[filter]] table that keeps the rows for which `where` holds; empty if that is.
+// Throws Error(Status::argument) with the position in `where`.
+std::string where_filter(const std::string& where);
+
 // A key of [daemon], as a command line has it.
 struct Flag {
   std::string name;  // without the dashes before it

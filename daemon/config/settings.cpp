@@ -3,6 +3,7 @@
 #include <array>
 
 #include "daemon/config/bindings.hpp"
+#include "daemon/config/operator_settings.hpp"
 #include "daemon/config/variable.hpp"
 #include "proto/limits.hpp"
 #include "proto/names.hpp"
@@ -28,7 +29,7 @@ Choices codecs() {
 }
 
 // "real", "long" and "complex" are left out: their size depends on who is asked.
-Choices types() {
+Choices all_types() {
   Choices choices;
   for (int number = 1; is_type(number); ++number) {
     choices.emplace_back(offramp::name_of(static_cast<Type>(number)), number);
@@ -101,10 +102,16 @@ std::vector<Setting> make_settings() {
      "Begins the names of its files. Each output has its own."},
     {output, "directory", path(&Output::directory), "`<run name>-output`",
      "Where its files go. Outputs may share one."},
-    {output, "variables", patterns(), "",
+    {output, "variables", patterns(&Output::patterns), "",
      "The variables that it stores."},
-    {output, "every", integer(&Output::every, 1), "",
-     "It stores the steps whose number this divides."},
+    {output, "every", integer(&Output::every, 0), "`1`, or `0` with `on`",
+     "It stores the steps whose number this divides. With 0, only those of its event."},
+    {output, "on", name(&Output::on, proto::label_fault), "none",
+     "An event, after which it stores a step whatever `every` says."},
+    {output, "when", formula(&Output::when, expression::Form::trigger), "none",
+     "A [trigger](analysis.md#triggers): it stores a step only if this holds."},
+    {output, "shed", boolean(&Output::sheds), "",
+     "While the solver has to wait, [store the data more thinly](analysis.md#load-shedding)."},
     {output, "when_full",
      choice(&Output::when_full, {{"block", WhenFull::block}, {"skip", WhenFull::skip}}), "",
      "When the arena is full, the ranks wait, or the step is dropped and recorded as skipped."},
@@ -136,7 +143,7 @@ std::vector<Setting> make_settings() {
     {output, "xdmf", boolean(&Output::xdmf), "",
      "Keep an XDMF file of the series, for ParaView and VisIt."},
 
-    {variable, "type", type(types()), "none",
+    {variable, "type", type(all_types()), "none",
      "Declares the variable. Without it, the entry describes one that the code defines."},
     {variable, "shape", extents(&Declaration::shape), "a scalar",
      "The global shape. The slowest dimension may be `\"joined\"`."},
@@ -217,13 +224,18 @@ std::vector<Setting> make_settings() {
 }  // namespace
 
 std::string_view header_of(Section section) {
-  constexpr std::array headers{"[daemon]",      "[[output]]",    "[variables.NAME]",
-                               "[meshes.NAME]", "[groups.NAME]", "[events.NAME]"};
+  constexpr std::array headers{
+      "[daemon]",      "[[output]]", "[variables.NAME]", "[meshes.NAME]", "[groups.NAME]",
+      "[events.NAME]", "[stream]",   "[[filter]]",       "[[analysis]]",  "[[plugin]]"};
   return headers.at(static_cast<std::size_t>(section));
 }
 
 const std::vector<Setting>& settings() {
-  static const std::vector<Setting> table = make_settings();
+  static const std::vector<Setting> table = [] {
+    std::vector<Setting> all = make_settings();
+    for (Setting& setting : operator_settings()) all.push_back(std::move(setting));
+    return all;
+  }();
   return table;
 }
 
@@ -237,7 +249,10 @@ const Setting& setting_for(Section section, const Field& field) {
   }
   const bool is_in_file = field.value().line != 0;
   std::string hint = is_in_file ? home_of(field.key()) : "";
-  if (hint.empty()) hint = suggestion(field.key(), keys);
+  // Between the operators' many keys, `variable` for `variables` is a slip rather than a stray.
+  if (hint.empty() || nearest(field.key(), keys).starts_with("variable")) {
+    hint = suggestion(field.key(), keys);
+  }
   if (hint.empty() && field.is(Value::Kind::table)) {
     if (section == Section::output) hint = "; each output is an [[output]] with a name = \"...\"";
     if (section == Section::variable) hint = "; for a group write [variables.\"group/name\"]";
@@ -255,6 +270,15 @@ std::string home_of(std::string_view key) {
     if (setting.key == key) headers.push_back(header_of(setting.section));
   }
   return headers.empty() ? "" : "; it belongs in " + alternatives(headers);
+}
+
+Entry read_entry(Section section, const Field& table) {
+  Entry entry;
+  for (const Field& field : table.table()) setting_for(section, field).binding.read(field, entry);
+  if (entry.lossy.keep_bits && entry.lossy.absolute_error) {
+    table.at("absolute_error").fail("give either this or keep_bits, not both");
+  }
+  return entry;
 }
 
 Value show(Section section, const Entry& entry) {

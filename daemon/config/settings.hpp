@@ -13,7 +13,18 @@
 
 namespace offramp::config {
 
-enum class Section : std::uint8_t { daemon, output, variable, mesh, group, event };
+enum class Section : std::uint8_t {
+  daemon,
+  output,
+  variable,
+  mesh,
+  group,
+  event,
+  stream,
+  filter,
+  analysis,
+  plugin
+};
 
 // As a config has it: "[daemon]", "[variables.NAME]".
 std::string_view header_of(Section section);
@@ -28,6 +39,10 @@ struct Entry {
   core::Notes notes;  // but with dimensions in the variable's own order
   core::Mesh mesh;
   Scope scope = Scope::rank;
+  Stream stream;
+  Filter filter;
+  Analysis analysis;
+  Plugin plugin;
 };
 
 // A kind of value, tied to its place in an Entry.
@@ -52,6 +67,9 @@ const Setting& setting_for(Section section, const Field& field);
 
 // "; it belongs in [daemon]", or nothing if no section has such a key.
 std::string home_of(std::string_view key);
+
+// Reads each key of a table.
+Entry read_entry(Section section, const Field& table);
 
 // Every key of the section that is set, as a table.
 Value show(Section section, const Entry& entry);

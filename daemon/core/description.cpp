@@ -41,7 +41,7 @@ void Description::merge(const Description& other) {
     if (!theirs.dimensions.empty()) ours.dimensions = theirs.dimensions;
     if (!theirs.components.empty()) ours.components = theirs.components;
     if (!theirs.mesh.empty()) {
-      ours.mesh = theirs.mesh;
+      ours.mesh = theirs.mesh == no_mesh ? "" : theirs.mesh;
       ours.centering = theirs.centering;
     }
   }

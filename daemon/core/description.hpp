@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "proto/types.hpp"
@@ -19,6 +20,9 @@ struct Attribute {
 };
 
 using Attributes = std::map<std::string, Attribute>;
+
+// As a variable's mesh: it has none, whatever was said before. No user's mesh has this name.
+inline constexpr std::string_view no_mesh = "_offramp";
 
 // Of a variable, a group or the file. What is empty was not said.
 struct Notes {

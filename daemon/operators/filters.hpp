@@ -15,13 +15,16 @@ struct Recipe {
   const config::Config& config;  // for its description and its parameters
   std::span<const config::Filter> filters;
   // Of the sink, as for proto::selects, if these are its last filters. Variables that they select
-  // then have all bits of `outputs` set, and the others none; of those, only what the selected
-  // need (meshes, coordinates) is kept. Empty: more filters follow, so everything is kept.
+  // then have all bits of `outputs` but analysis_bit, and the others none; of those, only what the
+  // selected need (meshes, coordinates) is kept. Empty: more filters follow, so everything is kept.
   std::string_view patterns;
   // Load shedding, after the filters: 0 keeps all, and each level about half of the one before.
   std::uint32_t thinning = 0;
   // Descriptions that it adds get a key in Step::descriptions from this on, above every rank's.
   std::uint32_t description_key = proto::max_ranks;
+  // Results of analyses keep their bits, but lose stream_bit unless the patterns select them.
+  // Those that then have none of these bits are left out.
+  OutputSet sinks = ~OutputSet{0};
 };
 
 // Blocks that no filter touches keep their places. A variable that cannot be filtered as asked is

@@ -13,7 +13,8 @@ std::unique_ptr<Encoder> make_encoder(Codecs& codecs, const WriteJob& job,
     encoding.codec = config::Codec::deflate;
     encoding.level = job.task.effort == core::Effort::thorough ? 3 : 1;
   }
-  if (!output.lossless && !form.is_exact) {
+  // What offramp stores for itself, such as an open window's sums, is never rounded.
+  if (!output.lossless && !form.is_exact && !dataset.path.starts_with("_offramp/")) {
     const auto own = job.config.lossy_by_variable.find(dataset.variable->name);
     encoding.lossy = own != job.config.lossy_by_variable.end() ? own->second : output.lossy;
   }

@@ -27,7 +27,7 @@ auto fields(const Daemon& d) {
 auto fields(const Output& o) {
   return std::tie(o.name, o.directory, o.patterns, o.every, o.when_full, o.layout, o.compress,
                   o.level, o.lossy, o.lossless, o.keep_last, o.priority, o.xdmf, o.compress_on,
-                  o.stripe_bytes);
+                  o.stripe_bytes, o.on, o.when, o.sheds);
 }
 
 auto fields(const Declaration& d) {
@@ -156,9 +156,12 @@ TEST(Json, HasTheSameKeysWithPlainNumbersAndPaths) {
       R"("meshes": {}, "variables": {"u": {"type": "int32", "shape": ["joined", 3]}}, )"
       R"("events": {}, )"
       R"("output": [{"name": "sim", "directory": "/run/$", "variables": ["*"], "every": 1, )"
-      R"("when_full": "block", "layout": "shared", "compress": "none", )"
+      R"("shed": false, "when_full": "block", "layout": "shared", "compress": "none", )"
       R"("compress_on": "stager", "level": 1, )"
-      R"("narrow": false, "lossless": false, "keep_last": 0, "priority": 1, "xdmf": true}]})"
+      R"("narrow": false, "lossless": false, "keep_last": 0, "priority": 1, "xdmf": true}], )"
+      R"("stream": {"enabled": true, "wait_for_readers": 0, "wait_timeout": 300.0, )"
+      R"("when_slow": "skip", "queue": 2, "share": 0.25, "linger": 30.0}, )"
+      R"("filter": [], "analysis": [], "plugin": []})"
       "\n");
 }
 

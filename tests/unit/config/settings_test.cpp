@@ -271,7 +271,7 @@ TEST(Outputs, WrongValuesAreRefused) {
        {"absolute_error = inf", "expected a number"},
        {"keep_bits = 9\nabsolute_error = 1", "not both"},
        {"lossless = true\nnarrow = true", ":3: output.narrow: this is lossy"},
-       {"variables = []", "would store nothing"},
+       {"variables = []", "would select nothing"},
        {"variables = ['!']", "a pattern is empty"},
        {"variables = ['u, v']", "looks like several patterns"}});
 }
@@ -298,11 +298,6 @@ TEST(Mistakes, TheFirstInTheFileIsReported) {
   expect_mistakes("",
                   {{"[output]\nzz = 1\naa = 1\n[daemon]\nbb = 1", ":2: output.zz"},
                    {"[variables.z]\n[output]\nzz = 1\n[variables.a]\naa = 1", ":3: output.zz"}});
-}
-
-TEST(Mistakes, WhatThisVersionLacksIsRefusedNotIgnored) {
-  expect_mistakes("", {{"[[analysis]]\nkind = 'time-mean'", ":1: analysis: this version has no"},
-                       {"[stream]", ":1: stream: this version has no"}});
 }
 
 }  // namespace

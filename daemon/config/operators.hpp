@@ -1,0 +1,19 @@
+// The sections [stream], [[filter]], [[analysis]] and [[plugin]]: what their keys mean together.
+#pragma once
+
+#include <string_view>
+
+#include "daemon/config/config.hpp"
+#include "daemon/config/field.hpp"
+
+namespace offramp::config {
+
+bool is_operator_section(std::string_view key);
+
+// config has its outputs already.
+void read_operators(const Field& root, Config& config);
+
+// Adds the four sections to root, with only the keys that apply.
+void show_operators(const Config& config, Value& root);
+
+}  // namespace offramp::config

@@ -1,0 +1,90 @@
+// Expressions over a step's variables. Their operands' blocks are lined up element by element,
+// and the first array among them leads: its blocks are those of the field.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "daemon/expression/program.hpp"
+#include "daemon/operators/workbench.hpp"
+
+namespace offramp::operators {
+
+// A parameter, `step`, `time` or `pi`.
+std::optional<expression::Meaning> constant_named(const std::string& name,
+                                                  const config::Config& config,
+                                                  const core::Step& step);
+
+class Field {
+ public:
+  // It refers to the bench's blocks. Throws Error if the variables do not go together.
+  Field(Workbench& bench, std::vector<expression::Expression> expressions);
+
+  // The name of a variable that this member lacks; empty if it lacks none. If there is one, the
+  // rest is of no use.
+  const std::string& absent() const { return absent_; }
+
+  // The leading variable's, also the empty ones, but without the dimensions of its subscripts.
+  const Blocks& blocks() const { return blocks_; }
+  const core::Block& first() const { return blocks_.front(); }
+  std::size_t ndims() const { return first().box.count.size(); }
+  // Whether the leading variable has no subscripts.
+  bool is_entire() const { return std::cmp_equal(ndims(), first().variable->ndims); }
+  bool has_only(Type type) const;
+
+  expression::Program& program(std::size_t number = 0) { return programs_[number]; }
+
+  // Runs the programs on batches of a block's elements, and after each calls visit with the
+  // number of its first element in the block, in C order. part counts from the block's start.
+  using Visit = std::function<void(std::int64_t first, std::size_t count)>;
+  void scan(std::size_t block, const Visit& visit, const std::optional<core::Box>& part = {});
+
+ private:
+  // A block of an operand, and where its elements lie among the operand's on that rank.
+  struct Piece {
+    const core::Block* block = nullptr;
+    core::Box box;
+    std::size_t nth = 0;  // of its rank
+  };
+
+  struct Source {
+    std::size_t expression = 0;
+    std::size_t operand = 0;
+    const Blocks* blocks = nullptr;  // none for a constant
+    core::Dims column;
+    std::size_t ndims = 0;                               // without the column's
+    std::map<std::uint32_t, std::vector<Piece>> pieces;  // by rank; none is empty
+  };
+
+  // A box in which each operand has one block.
+  struct Patch {
+    core::Box box;
+    std::vector<const Piece*> pieces;  // by source
+  };
+
+  [[noreturn]] void fail(const Source& source, const std::string& fault) const;
+  void resolve(Source& source) const;
+  void list_blocks();
+  std::vector<Patch> patches_of(const Piece& lead, const core::Box& box);
+  void split(const Source& source, const Piece& lead, Patch patch, std::vector<Patch>& patches);
+  bool lines_up(const Piece& lead, const Piece& other);
+  View view_of(const Source& source, const Piece& piece, const core::Box& box);
+
+  Workbench& bench_;
+  std::vector<expression::Expression> expressions_;
+  std::vector<Source> sources_;  // each expression's operands in turn
+  std::size_t lead_ = 0;
+  std::vector<expression::Program> programs_;
+  std::string absent_;
+  Blocks blocks_;
+  std::vector<const Piece*> lead_pieces_;  // by block; none for an empty one
+};
+
+// The mesh, dimensions and components that a variable with the field's values takes from the
+// leading one.
+core::Notes layout_of(const Field& field, const Workbench& bench);
+
+}  // namespace offramp::operators

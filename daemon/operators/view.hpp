@@ -1,0 +1,37 @@
+// Arrays in memory, with any strides, and copies of their parts.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "daemon/core/box.hpp"
+
+namespace offramp::operators {
+
+struct View {
+  const std::byte* data = nullptr;  // the first element
+  core::Dims count;
+  core::Dims strides;  // in bytes
+};
+
+// Those of an array in C order.
+core::Dims dense_strides(const core::Dims& count, std::int64_t element_bytes);
+
+// Some places along one dimension.
+struct Pick {
+  std::int64_t first = 0;
+  std::int64_t stride = 1;
+  std::int64_t count = 0;
+  const std::int64_t* list = nullptr;  // if there is one, the places are first + list[i]
+
+  std::int64_t operator[](std::int64_t i) const {
+    return first + (list != nullptr ? list[i] : i * stride);
+  }
+};
+
+// Copies the picked elements side by side, in C order. Dimensions beyond the picks are whole.
+void gather(const View& view, std::span<const Pick> picks, std::int64_t element_bytes,
+            std::byte* to);
+
+}  // namespace offramp::operators

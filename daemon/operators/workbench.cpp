@@ -1,0 +1,173 @@
+#include "daemon/operators/workbench.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace offramp::operators {
+
+void check_alike(const Blocks& blocks) {
+  const core::Block& first = blocks.front();
+  for (const core::Block& block : blocks) {
+    if (block.variable->type == first.variable->type &&
+        block.variable->ndims == first.variable->ndims &&
+        block.variable->flags == first.variable->flags &&
+        (is_per_rank(first) || block.shape == first.shape)) {
+      continue;
+    }
+    throw Error(Status::argument,
+                fmt::format("ranks {} and {} disagree on the type or the shape of '{}'", first.rank,
+                            block.rank, first.variable->name));
+  }
+}
+
+core::Block reshaped(const core::Block& block, std::shared_ptr<const core::Variable> variable,
+                     core::Dims shape, core::Box box) {
+  const std::uint64_t size_bytes = core::volume(box.count) * size_of(variable->type);
+  return {.variable = std::move(variable),
+          .rank = block.rank,
+          .shape = std::move(shape),
+          .box = std::move(box),
+          .size_bytes = size_bytes,
+          .lane = block.lane};
+}
+
+core::Attribute text_of(std::string text) {
+  return {Type::text, std::move(text)};
+}
+
+core::Attribute integers_of(const core::Dims& values) {
+  return {Type::int64, {reinterpret_cast<const char*>(values.data()), values.size() * 8}};
+}
+
+core::Attribute real_of(double value) {
+  return {Type::float64, {reinterpret_cast<const char*>(&value), sizeof value}};
+}
+
+std::string fault_in(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.status() != Status::argument) throw;
+    return error.what();
+  }
+  return {};
+}
+
+Workbench::Workbench(const config::Config& config, const core::Step& step, Memory& memory)
+    : config_(config), step_(step), memory_(memory), description_(config.description) {
+  for (const auto& [rank, description] : step.descriptions) description_.merge(*description);
+  for (const core::Block& block : step.blocks) variables_[block.variable->name].push_back(block);
+  for (auto& [name, blocks] : variables_) {
+    std::stable_sort(blocks.begin(), blocks.end(), [](const core::Block& a, const core::Block& b) {
+      return std::pair(a.rank, a.lane) < std::pair(b.rank, b.lane);
+    });
+  }
+}
+
+const Blocks* Workbench::find(const std::string& name) const {
+  const auto found = variables_.find(name);
+  return found != variables_.end() ? &found->second : nullptr;
+}
+
+const core::Notes& Workbench::notes(const std::string& name) const {
+  static const core::Notes none;
+  const auto found = description_.objects.find(name);
+  return found != description_.objects.end() ? found->second : none;
+}
+
+const core::Mesh* Workbench::mesh_of(const std::string& name) const {
+  const auto found = description_.meshes.find(notes(name).mesh);
+  return found != description_.meshes.end() ? &found->second : nullptr;
+}
+
+void Workbench::describe(const std::string& name, core::Notes notes) {
+  notes.is_variable = true;
+  // A merge would forget that the mesh is to be taken away.
+  const std::string mesh = notes.mesh.empty() ? additions_.objects[name].mesh : notes.mesh;
+  const core::Description addition{{{name, std::move(notes)}}};
+  description_.merge(addition);
+  additions_.merge(addition);
+  additions_.objects[name].mesh = mesh;
+}
+
+void Workbench::add_mesh(const std::string& name, const core::Mesh& mesh) {
+  additions_.meshes[name] = description_.meshes[name] = mesh;
+}
+
+const std::byte* Workbench::bytes_at(core::Place place, std::uint64_t size_bytes) {
+  const auto own = rooms_.find(place.segment);
+  return own != rooms_.end() ? own->second.bytes.data() + place.offset
+                             : memory_.find(place, size_bytes);
+}
+
+View Workbench::view(const core::Block& block) {
+  const auto element_bytes = static_cast<std::int64_t>(size_of(block.variable->type));
+  View view{bytes_at(block.place, core::memory_bytes(block)), block.box.count,
+            dense_strides(block.memory_shape.empty() ? block.box.count : block.memory_shape,
+                          element_bytes)};
+  for (std::size_t d = 0; d < block.memory_start.size(); ++d) {
+    view.data += block.memory_start[d] * view.strides[d];
+  }
+  return view;
+}
+
+std::span<const std::int64_t> Workbench::index(const core::Block& block) {
+  const auto count = static_cast<std::size_t>(block.box.count[0]);
+  const std::span rows(
+      reinterpret_cast<const std::int64_t*>(bytes_at(*block.index, count * sizeof(std::int64_t))),
+      count);
+  for (const std::int64_t row : rows) {
+    if (row >= 0 && row < block.shape[0]) continue;
+    throw Error(Status::argument,
+                fmt::format("rank {}'s index of '{}' names row {}, but there are {}", block.rank,
+                            block.variable->name, row, block.shape[0]));
+  }
+  return rows;
+}
+
+std::map<std::string, std::string> Workbench::make(Jobs jobs) {
+  std::uint64_t end = 0;
+  const auto reserve = [&](std::uint64_t size_bytes) {
+    const std::uint64_t offset =
+        proto::round_up(end, size_bytes >= proto::direct_block_bytes ? proto::page_bytes : 64);
+    end = offset + size_bytes;
+    return core::Place{.offset = offset};
+  };
+  for (auto& [name, list] : jobs) {
+    for (Job& job : list) {
+      if (!job.fill || job.block.size_bytes == 0) continue;
+      job.block.place = reserve(job.block.size_bytes);
+      if (!job.index.empty()) job.block.index = reserve(job.index.size() * sizeof(std::int64_t));
+    }
+  }
+  Room room;
+  if (end > 0) {
+    room = memory_.allocate(end);
+    rooms_[room.segment] = room;
+  }
+  // A job may read any variable, so none is replaced before all are made.
+  std::map<std::string, std::string> faults;
+  for (auto& [name, list] : jobs) {
+    for (Job& job : list) {
+      if (!job.fill || job.block.size_bytes == 0 || faults.contains(name)) continue;
+      job.block.place.segment = room.segment;
+      if (!job.index.empty()) {
+        job.block.index->segment = room.segment;
+        std::memcpy(&room.bytes[job.block.index->offset], job.index.data(),
+                    job.index.size() * sizeof(std::int64_t));
+      }
+      std::string fault = fault_in([&] { job.fill(&room.bytes[job.block.place.offset]); });
+      if (!fault.empty()) faults[name] = std::move(fault);
+    }
+  }
+  for (auto& [name, list] : jobs) {
+    variables_.erase(name);
+    if (faults.contains(name)) continue;
+    for (Job& job : list) variables_[name].push_back(std::move(job.block));
+  }
+  return faults;
+}
+
+}  // namespace offramp::operators

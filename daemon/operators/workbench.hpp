@@ -1,0 +1,100 @@
+// One member's part of a step while operators work on it: its variables by name, all that is said
+// of them, and their bytes.
+//
+// An Error with Status::argument means that a variable does not suit what was asked of it. That
+// costs only the variable. Any other comes from Memory, and is passed on.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "daemon/config/config.hpp"
+#include "daemon/operators/surroundings.hpp"
+#include "daemon/operators/view.hpp"
+#include "daemon/os/error.hpp"
+
+namespace offramp::operators {
+
+// Of one variable, by rank and then by lane: the order in which joined rows are stored.
+using Blocks = std::vector<core::Block>;
+
+inline bool is_joined(const core::Block& block) {
+  return !block.shape.empty() && block.shape[0] == joined_extent;
+}
+
+inline bool is_per_rank(const core::Block& block) {
+  return (block.variable->flags & flag_per_rank) != 0;
+}
+
+// A block's rows, which an empty one has none of.
+inline std::int64_t rows_of(const core::Block& block) {
+  return block.size_bytes == 0 ? 0 : block.box.count[0];
+}
+
+// Throws if the ranks do not agree on what the variable is.
+void check_alike(const Blocks& blocks);
+
+// A block like this one, with no ghosts and no place yet.
+core::Block reshaped(const core::Block& block, std::shared_ptr<const core::Variable> variable,
+                     core::Dims shape, core::Box box);
+
+// A block to be made. Without fill, it has its place already.
+struct Job {
+  core::Block block;
+  std::function<void(std::byte* to)> fill = {};
+  std::vector<std::int64_t> index = {};  // a new one for it
+};
+
+// By the variable that they are to be.
+using Jobs = std::map<std::string, std::vector<Job>>;
+
+core::Attribute text_of(std::string text);
+core::Attribute integers_of(const core::Dims& values);
+core::Attribute real_of(double value);
+
+// Runs work, and returns the sentence of an Error with Status::argument; empty if there is none.
+std::string fault_in(const std::function<void()>& work);
+
+class Workbench {
+ public:
+  // The three must outlive it.
+  Workbench(const config::Config& config, const core::Step& step, Memory& memory);
+
+  const config::Config& config() const { return config_; }
+  const core::Step& step() const { return step_; }
+  Memory& memory() const { return memory_; }
+
+  std::map<std::string, Blocks>& variables() { return variables_; }
+  const Blocks* find(const std::string& name) const;
+
+  const core::Description& description() const { return description_; }
+  const core::Notes& notes(const std::string& name) const;
+  const core::Mesh* mesh_of(const std::string& name) const;
+  // What is new in the description.
+  const core::Description& additions() const { return additions_; }
+  void describe(const std::string& name, core::Notes notes);
+  void add_mesh(const std::string& name, const core::Mesh& mesh);
+
+  // Of a block that is not empty. The view has no ghosts. The index's rows lie within the shape.
+  View view(const core::Block& block);
+  std::span<const std::int64_t> index(const core::Block& block);
+
+  // Makes the blocks, all in one room, and puts them in place of their variables'. Returns, by
+  // name, why a variable could not be made; that one is gone.
+  std::map<std::string, std::string> make(Jobs jobs);
+
+ private:
+  const std::byte* bytes_at(core::Place place, std::uint64_t size_bytes);
+
+  const config::Config& config_;
+  const core::Step& step_;
+  Memory& memory_;
+  std::map<std::string, Blocks> variables_;
+  core::Description description_;
+  core::Description additions_;
+  std::map<core::SegmentId, Room> rooms_;
+};
+
+}  // namespace offramp::operators
