@@ -24,7 +24,10 @@ using Kind = Value::Kind;
   const Words known{"daemon", "parameters", "variables", "attributes", "groups",   "meshes",
                     "events", "output",     "stream",    "filter",     "analysis", "plugin"};
   const bool has_header = section.is(Kind::table) || section.is(Kind::list);
-  std::string hint = section.is(Kind::table) ? "" : home_of(key);
+  const std::vector<Value>& items = section.value().items;
+  const bool has_tables =
+      section.is(Kind::table) || (!items.empty() && items[0].kind == Kind::table);
+  std::string hint = has_tables ? "" : home_of(key);
   if (hint.empty()) hint = suggestion(key, known);
   if (hint.empty()) hint = "; the sections are " + alternatives(known);
   section.fail((has_header ? "unknown section" : "unknown key") + hint);

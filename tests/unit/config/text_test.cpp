@@ -84,7 +84,7 @@ TEST(Limits, AreStated) {
   expect_mistakes(
       "",
       {{std::string(proto::max_config_bytes + 1, ' '), "larger than 4 MiB"},
-       {numbered("[[output]]\nname = 'o{0}'\n", 65), "the limit is 64"},
+       {numbered("[[output]]\nname = 'o{0}'\n", 65), "the limit is 62"},
        {"[parameters]\n" + numbered("p{0} = 1\n", 10'001), "the limit is 10000"},
        {numbered("[variables.v{0}]\n", 100'001), "the limit is 100000"},
        {"[variables." + repeated("v", 1025) + "]", "longer than 1024 bytes"},
