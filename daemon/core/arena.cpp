@@ -76,6 +76,23 @@ SegmentId Arena::add(ClientId owner, std::uint32_t slot, std::uint64_t capacity_
   return id;
 }
 
+action::Lend Arena::lend(std::uint64_t size_bytes, bool may_be_memory) {
+  constexpr ClientId nobody = UINT64_MAX;
+  const bool scratch = !may_be_memory || size_bytes > free_bytes(nobody) / 2;
+  const SegmentId id = add(nobody, 0, size_bytes, scratch);
+  owners_.erase(nobody);
+  hold(Place{id});
+  return {id, scratch};
+}
+
+std::uint64_t Arena::memory_bytes(const std::set<SegmentId>& segments) const {
+  std::uint64_t size_bytes = 0;
+  for (const SegmentId id : segments) {
+    if (id != no_segment && !segments_.at(id).scratch) size_bytes += segments_.at(id).capacity_bytes;
+  }
+  return size_bytes;
+}
+
 void Arena::remove(SegmentId segment) {
   const auto found = segments_.find(segment);
   if (found == segments_.end()) return;  // its owner went while it was being taken back

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "daemon/core/events.hpp"
@@ -43,7 +44,11 @@ class Arena {
 
   // A scratch segment is a file, and does not count against the budget.
   SegmentId add(ClientId owner, std::uint32_t slot, std::uint64_t capacity_bytes, bool scratch);
+  // For the daemon itself, with one hold: memory out of half of what is free, or else a file.
+  action::Lend lend(std::uint64_t size_bytes, bool may_be_memory);
   void remove(SegmentId segment);
+  // Of those that are not files.
+  std::uint64_t memory_bytes(const std::set<SegmentId>& segments) const;
 
   // Counts a block that an owner announced, and holds it. Throws Violation if it lies elsewhere.
   Place receive(ClientId owner, std::uint32_t slot, std::uint64_t offset, std::uint64_t size_bytes);

@@ -24,6 +24,15 @@ struct Asker {
   std::uint32_t question = 0;
 };
 
+struct ReaderStatus {
+  std::size_t rank_count = 0;
+  bool blocks = false;
+  std::int64_t open_step = -1;
+  std::uint64_t given_count = 0;
+  std::uint64_t skipped_count = 0;
+  std::size_t queued_count = 0;
+};
+
 namespace event {
 
 // Its output directories are writable, and locked by member 0.
@@ -97,6 +106,48 @@ struct Signalled {
   ClientId client;
   std::string event;
   std::int64_t step;
+  bool binds = false;  // it does not signal the event, but wants to hear of it
+};
+// An alerted rank has begun a step.
+struct AwaitChanges {
+  Asker asker;
+  std::int64_t step;
+};
+// From the command.
+struct Steered {
+  Asker asker;
+  RunId run;
+  Change change;
+};
+// The highest step that the alerted ranks have begun.
+struct Surveyed {
+  RunId run;
+  std::uint64_t serial;
+  std::int64_t begun;
+};
+struct Requested {
+  RunId run;
+  MemberId gateway;
+  message::Request request;
+};
+// The analysis waits for action::Sum.
+struct Contributed {
+  RunId run;
+  Contribution contribution;
+};
+struct Analysed {
+  RunId run;
+  Results results;
+};
+// A worker wants a segment. Brings action::Lend.
+struct Borrow {
+  std::uint64_t size_bytes;
+  bool may_be_memory;
+};
+// Adds a hold to each, for a reader that has mapped them; or gives up such holds, or a loan.
+struct Pin {
+  std::vector<SegmentId> segments;
+  bool is_held;
 };
 // The last event of every client.
 struct Gone {
@@ -129,6 +180,7 @@ struct Exposed {
   std::int64_t step;
   Table table;
   std::string error;
+  std::optional<std::uint32_t> channel = {};
 };
 struct Planned {
   RunId run;
@@ -148,6 +200,7 @@ struct Worked {
   PartResult result;
   Outcome outcome;                      // of a Finish
   std::optional<MemberId> unreachable;  // if that is the result's error
+  std::shared_ptr<const Step> edition = {};  // of a Refine
 };
 struct Published {
   RunId run;
@@ -180,11 +233,11 @@ using Event =
                  event::Resume, event::Signalled, event::Gone, event::GrantFailed, event::TakenBack,
                  event::Received, event::Unreachable, event::Exposed, event::Planned,
                  event::Spooled, event::Worked, event::Published, event::Progress,
-                 event::OutputsClosed, event::Measured, event::Drain, event::Tick>;
+                 event::OutputsClosed, event::Measured, event::Drain, event::Tick, event::AwaitChanges, event::Steered, event::Surveyed, event::Requested, event::Contributed, event::Analysed, event::Borrow, event::Pin>;
 
 namespace action {
 
-// These five answer a question.
+// These six answer a question.
 struct Answer {
   Asker asker;
   Status status = Status::ok;
@@ -207,6 +260,44 @@ struct NoRoom {
 struct Skip {
   Asker asker;
   OutputSet outputs;
+};
+struct Deliver {
+  Asker asker;
+  std::vector<Change> changes;
+};
+
+// Raises or lowers the flag that makes a rank ask for changes. With a serial it then brings
+// Surveyed.
+struct Alert {
+  RunId run;
+  std::vector<ClientId> clients;
+  bool is_raised;
+  std::uint64_t serial = 0;
+};
+struct Lend {
+  SegmentId segment;
+  bool scratch;
+};
+// Brings any number of Contributed, and then Analysed. One at a time for each run.
+struct Analyse {
+  RunId run;
+  std::shared_ptr<const Step> step;
+  OutputSet due;
+  bool is_skipped;
+  bool is_pressed;
+  std::optional<std::int64_t> resumed_from;
+};
+// As operators::Exchanged.
+struct Sum {
+  RunId run;
+  Summary summary;
+  bool is_whole;
+  bool is_keeper;
+};
+struct TellReader {
+  RunId run;
+  MemberId gateway;
+  message::Reply reply;
 };
 
 struct Fault {
@@ -251,11 +342,13 @@ struct Expose {
   RunId run;
   std::uint32_t epoch;
   std::shared_ptr<const Step> step;
+  std::optional<std::uint32_t> channel = {};  // if it is an edition
 };
 // Undoes that. With no step, no key that the run's members were ever given works any more.
 struct Withdraw {
   RunId run;
   std::optional<std::int64_t> step;
+  std::optional<std::uint32_t> channel = {};
 };
 // Brings Planned.
 struct MakePlan {
@@ -322,12 +415,15 @@ struct RunDeserted {
 struct CloseOutputs {
   RunId run;
 };
-// The core has forgotten the run. The status and text are those of its close.
+// Only readers may still keep the run. The status and text are those of its close.
 struct RunEnded {
   RunId run;
   Tally tally;
   Status status;
   std::string text;
+};
+struct RunForgotten {
+  RunId run;
 };
 struct Log {
   enum Level : std::uint8_t { debug, info, warning, error };
@@ -343,7 +439,7 @@ using Action =
                  action::Free, action::Send, action::Expose, action::Withdraw, action::MakePlan,
                  action::Work, action::Proceed, action::Cancel, action::Discard, action::Publish,
                  action::Fire, action::Formed, action::RunStarted, action::RunDeserted,
-                 action::CloseOutputs, action::RunEnded, action::Log>;
+                 action::CloseOutputs, action::RunEnded, action::Log, action::Deliver, action::Alert, action::Lend, action::Analyse, action::Sum, action::TellReader, action::RunForgotten>;
 
 using Actions = std::vector<Action>;
 

@@ -89,7 +89,7 @@ void Intake::define(Variable variable, const RunPolicy& policy) {
             variable.ndims <= (variable.type == Type::text ? 0 : proto::max_dims) &&
             (variable.flags & ~(flag_constant | flag_per_rank)) == 0,
         "a variable's type, dimensions or flags are unknown");
-  variable.outputs = 0;
+  variable.outputs = stream_bit;
   for (std::size_t i = 0; i < policy.outputs.size(); ++i) {
     if (proto::selects(policy.outputs[i].patterns, variable.name))
       variable.outputs |= output_bit(i);

@@ -3,13 +3,16 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "daemon/core/change.hpp"
 #include "daemon/core/figures.hpp"
+#include "daemon/core/summary.hpp"
 #include "daemon/core/work.hpp"
 
 namespace offramp::core {
@@ -38,6 +41,7 @@ struct Share {
   Table table;
   std::uint64_t size_bytes = 0;
   std::uint32_t spare_steps = 0;  // how many more such steps its arena has room for
+  std::uint32_t ended_count = 0;  // for the stream: its ranks that ended the step
 };
 
 // A global event or a barrier.
@@ -72,6 +76,21 @@ struct Gathered {
   std::int64_t frontier = -1;
   std::vector<Share> shares;
   std::optional<std::int64_t> resumed_from;
+  std::int64_t ended = -1;    // its ranks' frontier, which is ahead while steps are analysed
+  bool has_deserter = false;  // a rank has gone without closing
+};
+// Upwards for a subtree, and then to all.
+struct Summed {
+  Contribution sum;
+  bool is_total = false;
+};
+// See Steering.
+struct Steer {
+  enum class Phase : std::uint8_t { propose, prepare, prepared, commit };
+  Phase phase = Phase::commit;
+  std::uint64_t serial = 0;
+  std::int64_t step = -1;  // the highest that was begun
+  std::vector<Change> changes = {};
 };
 // Upwards: how often all ranks of a subtree have signalled each event. The first of an epoch has
 // the latest firings too.
@@ -84,6 +103,7 @@ struct Counted {
 
 struct Agreed {
   std::int64_t frontier = -1;
+  std::optional<std::int64_t> resumed_from = {};
 };
 struct Settled {
   std::uint32_t output = 0;
@@ -98,6 +118,15 @@ struct Hurry {
 };
 struct End {
   std::string fault;
+  bool lingers = false;  // for readers. A second End follows
+};
+// All that live readers still need.
+struct Keep {
+  std::int64_t dropped_through = -1;                      // of the steps on offer
+  std::map<std::uint32_t, std::int64_t> open_steps = {};  // by channel; -1 for none
+  bool has_blocking_reader = false;
+
+  bool operator==(const Keep&) const = default;
 };
 
 // ---- From the leader to one ----
@@ -113,6 +142,13 @@ struct Carry {
   FileId file;
   task::Carry carry;
   double slot = 0;
+};
+// With no holdings, of the member's own blocks.
+struct Refine {
+  FileId file;
+  task::Refine refine = {};
+  std::vector<Table> tables = {};
+  bool is_exposed = false;  // even by a member that is alone
 };
 // Answers Reserve. With a checksum or an error, a stager has done the writing.
 struct Reserved {
@@ -145,13 +181,50 @@ struct Pressed {
 struct Signalled {
   Signal signal;
 };
+// Answers Refine. Without a holding, the blocks are as in the last of its channel.
+struct Refined {
+  FileId file;
+  Share share;
+};
+// A solver waits for the room that the steps up to this one take.
+struct Crowded {
+  std::int64_t through = -1;
+};
+
+// ---- Between a reader's gateway and member 0, not through the tree ----
+
+struct Request {
+  enum class Kind : std::uint8_t { subscribe, push, want, release, beat, leave };
+  Kind kind = Kind::beat;
+  std::uint64_t reader = 0;
+  std::string patterns = {};
+  std::string inputs = {};  // patterns for what its filters read too
+  std::string filters = {};
+  std::uint64_t group = 0;
+  std::uint32_t group_size = 1;
+  std::int64_t every = 1;
+  bool blocks = false;
+  std::string address = {};  // of a gateway that is no member
+};
+struct Reply {
+  enum class Kind : std::uint8_t { welcome, step, end, beat };
+  Kind kind = Kind::beat;
+  std::uint64_t reader = 0;
+  Status status = Status::ok;
+  std::string text = {};
+  std::uint64_t skipped_count = 0;
+  std::uint32_t channel = 0;
+  std::int64_t step = -1;
+  double time = 0;
+  std::vector<Share> shares = {};  // each without a holding if this reader has had the same
+};
 
 }  // namespace message
 
 using Message = std::variant<message::View, message::Beat, message::Gathered, message::Counted,
                              message::Agreed, message::Settled, message::Fired, message::Hurry,
                              message::End, message::Assign, message::Carry, message::Reserved,
-                             message::Reserve, message::Done, message::Pressed, message::Signalled>;
+                             message::Reserve, message::Done, message::Pressed, message::Signalled, message::Summed, message::Steer, message::Keep, message::Refine, message::Refined, message::Crowded>;
 
 struct Envelope {
   static constexpr MemberId everyone = UINT32_MAX;

@@ -25,6 +25,23 @@ struct OutputPolicy {
   bool compresses_on_node = false;  // although there are stagers
   bool is_per_node = false;
   std::uint64_t stripe_bytes = proto::page_bytes;
+  std::string on = {};  // the event that makes a step due
+  bool sheds = false;
+};
+
+struct FilterPolicy {
+  std::string name;
+  OutputSet sinks = 0;
+  bool is_on_stager = false;
+};
+
+struct StreamPolicy {
+  std::uint32_t wait_for_readers = 0;
+  double wait_timeout_s = 300;
+  bool skips = true;  // when the arena is full
+  std::size_t queue = 2;
+  double share = 0.25;
+  double linger_s = 30;
 };
 
 struct MemberPolicy {
@@ -51,6 +68,10 @@ struct RunPolicy {
   double peer_timeout_s = 30;
   bool has_roles = false;              // some cores only write, and the others compress
   std::uint32_t daemons_per_slot = 1;  // 0: no slots
+
+  std::vector<FilterPolicy> filters = {};
+  std::int64_t analyses_every = 0;  // 0: never
+  StreamPolicy stream = {};
 };
 
 }  // namespace offramp::core

@@ -40,6 +40,7 @@ class Team {
   void send_up(Message message) { send(tree_.parent(self()).value_or(self()), std::move(message)); }
   void broadcast(Message message) { send(Envelope::everyone, std::move(message)); }
   void receive(MemberId from, Envelope envelope, double now_s);
+  bool has_mail() const { return !inbox_.empty(); }
   std::optional<Envelope> next();
 
   void give_up(MemberId member, const std::string& reason, double now_s);

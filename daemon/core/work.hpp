@@ -14,6 +14,8 @@ namespace offramp::core {
 
 using TaskId = std::uint64_t;
 
+inline constexpr std::uint32_t first_reader_channel = stream_sink + 1;
+
 // By what right a daemon leads, and so where it may publish.
 struct Seat {
   enum class Kind : std::uint8_t {
@@ -30,7 +32,7 @@ struct Seat {
 // One attempt at a file. Each has a name of its own, so a writer that was given up and wakes can
 // spoil only a file that nobody will publish.
 struct FileId {
-  std::uint32_t output = 0;
+  std::uint32_t output = 0;  // or the channel of a reader
   std::int64_t step = 0;
   std::uint32_t epoch = 0;
   Seat seat;
@@ -104,11 +106,23 @@ struct Finish {
   std::string absences;  // a phrase on the nodes that were lost
 };
 
+// Runs filters, and so makes an edition of the step: see Shelf.
+struct Refine {
+  std::vector<std::uint32_t> filters = {};  // of the config
+  std::string text = {};                    // a reader's own, which follow
+  std::string patterns = {};                // of the sink; empty if a stager is to go on
+  std::uint32_t thinning = 0;
+  Holdings holdings = {};
+  // The member's own decisions.
+  bool copies = false;                      // also the blocks that no filter touches
+  std::uint64_t memory_bytes = UINT64_MAX;  // that it may take of the arena
+};
+
 }  // namespace task
 
 struct Task {
   FileId file;
-  std::variant<task::Write, task::Carry, task::Finish> what;
+  std::variant<task::Write, task::Carry, task::Finish, task::Refine> what;
   Effort effort = Effort::none;
   std::vector<Table> tables;        // of the other members that it may read from
   std::shared_ptr<const Step> own;  // this member's blocks, if it has any

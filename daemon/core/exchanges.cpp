@@ -1,0 +1,57 @@
+#include "daemon/core/exchanges.hpp"
+
+#include <algorithm>
+
+namespace offramp::core {
+
+void Exchanges::contribute(Contribution own) {
+  awaited_ = own.position;
+  add(team_.self(), own);
+  if (team_.is_alone()) return;
+  latest_.push_back(std::move(own));
+  if (latest_.size() > 2) latest_.pop_front();
+}
+
+void Exchanges::add(MemberId from, const Contribution& contribution) {
+  reached_[from] = contribution.position;
+  const auto [sum, is_new] = sums_.try_emplace(contribution.position, contribution);
+  if (is_new) return;
+  merge(sum->second.summary, contribution.summary);
+  sum->second.lowest = std::min(sum->second.lowest, contribution.lowest);
+  sum->second.rank_count += contribution.rank_count;
+}
+
+void Exchanges::on(MemberId origin, const message::Summed& summed) {
+  const Contribution& sum = summed.sum;
+  if (!summed.is_total) return add(origin, sum);
+  if (awaited_ != sum.position) return;
+  awaited_.reset();
+  actions_.emplace_back(action::Sum{run_, sum.summary, sum.rank_count == policy_.rank_count,
+                                    sum.lowest == team_.self()});
+}
+
+void Exchanges::restart() {
+  sums_.clear();
+  reached_.clear();
+  for (const Contribution& own : latest_) add(team_.self(), own);
+}
+
+bool Exchanges::advance(std::int64_t own_frontier,
+                        const std::map<MemberId, std::int64_t>& frontiers) {
+  if (sums_.empty()) return false;
+  const Position position = sums_.begin()->first;
+  const auto has_passed = [&](MemberId member, std::int64_t frontier) {
+    return frontier >= position.step || reached_[member] >= position;
+  };
+  if (!has_passed(team_.self(), own_frontier) ||
+      !std::ranges::all_of(team_.children(), [&](MemberId child) {
+        return has_passed(child, frontiers.contains(child) ? frontiers.at(child) : -1);
+      })) {
+    return false;
+  }
+  message::Summed summed{std::move(sums_.extract(position).mapped()), team_.leads()};
+  team_.leads() ? team_.broadcast(std::move(summed)) : team_.send_up(std::move(summed));
+  return true;
+}
+
+}  // namespace offramp::core

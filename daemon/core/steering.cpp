@@ -1,0 +1,267 @@
+#include "daemon/core/steering.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace offramp::core {
+namespace {
+
+using Phase = message::Steer::Phase;
+
+constexpr std::size_t max_record_bytes = 16'000;
+
+// Empty if it is not for the record.
+std::string words_for(const Change& change) {
+  switch (change.kind) {
+    case Change::Kind::integer: return fmt::format("set {} {}", change.name, change.integer);
+    case Change::Kind::real: return fmt::format("set {} {}", change.name, change.real);
+    case Change::Kind::signal: return "signal " + change.name;
+    case Change::Kind::every:
+      return fmt::format("set output.{}.every {}", change.name, change.integer);
+    case Change::Kind::move:
+      return fmt::format("move {} {}", change.name, change.integer != 0 ? "stager" : "node");
+    default: return {};
+  }
+}
+
+}  // namespace
+
+Steering::Steering(RunId id, Run& run, Team& team, Actions& actions)
+    : id_(id),
+      run_(run),
+      team_(team),
+      actions_(actions),
+      awaits_readers_(run.policy().stream.wait_for_readers > 0),
+      is_pending_(awaits_readers_) {
+  for (const FilterPolicy& filter : run.policy().filters) on_stager_.push_back(filter.is_on_stager);
+  for (const OutputPolicy& output : run.policy().outputs) {
+    if (!output.on.empty()) bound_.insert(output.on);
+  }
+}
+
+void Steering::join(ClientId client) {
+  seen_[client] = log_start_;
+  ++joined_count_;
+  if (is_pending_ || !log_.empty()) actions_.emplace_back(action::Alert{id_, {client}, true});
+}
+
+void Steering::leave(ClientId client) {
+  seen_.erase(client);
+  forget_seen();
+}
+
+void Steering::bind(const std::string& event) {
+  if (bound_.size() >= proto::max_events + proto::max_outputs && !bound_.contains(event)) {
+    throw Violation{"it has bound too many events"};
+  }
+  bound_.insert(event);
+}
+
+void Steering::alert(bool is_raised, std::uint64_t survey) {
+  action::Alert order{id_, {}, is_raised, survey};
+  for (const auto& [client, seen] : seen_) {
+    if (is_raised || seen == log_start_ + log_.size()) order.clients.push_back(client);
+  }
+  actions_.emplace_back(std::move(order));
+}
+
+std::optional<std::vector<Change>> Steering::deliver(ClientId client, std::int64_t step) {
+  if (is_pending_) return std::nullopt;
+  std::vector<Change> changes;
+  std::uint64_t& seen = seen_.at(client);
+  for (; seen < log_start_ + log_.size() && log_[seen - log_start_].after < step; ++seen) {
+    Entry& entry = log_[seen - log_start_];
+    if (!std::exchange(entry.is_seen, true)) note_first_sight(entry.change, step);
+    if (entry.change.kind == Change::Kind::signal || entry.change.kind == Change::Kind::event) {
+      run_.make_due(step, entry.change.name);
+    }
+    changes.push_back(entry.change);
+  }
+  if (seen == log_start_ + log_.size()) actions_.emplace_back(action::Alert{id_, {client}, false});
+  forget_seen();
+  return changes;
+}
+
+void Steering::forget_seen() {
+  if (joined_count_ < run_.policy().own_ranks.size()) return;
+  std::uint64_t least = log_start_ + log_.size();
+  for (const auto& [client, seen] : seen_) least = std::min(least, seen);
+  for (; log_start_ < least; ++log_start_) log_.pop_front();
+}
+
+void Steering::note_first_sight(const Change& change, std::int64_t step) {
+  if (change.kind == Change::Kind::signal) {
+    actions_.emplace_back(action::Fire{id_, change.name, Scope::global, {}, step});
+  }
+  const std::string words = words_for(change);
+  if (words.empty()) return;
+  const std::string& line = record_.emplace_back(fmt::format("step {}: {}", step, words));
+  actions_.emplace_back(
+      action::Log{action::Log::info, fmt::format("run '{}': {}", run_.policy().name, line)});
+  std::string text = fmt::format("{}", fmt::join(record_, "\n"));
+  for (; text.size() > max_record_bytes; record_.pop_front()) {
+    text.erase(0, record_.front().size() + 1);
+  }
+  auto description = std::make_shared<Description>();
+  description->objects[""].attributes["offramp_steering"] = {Type::text, std::move(text)};
+  run_.describe_from(step, std::move(description));
+}
+
+std::optional<std::uint64_t> Steering::propose(Change change, std::optional<Asker> asker) {
+  if (proposals_.size() + log_.size() >= max_queued && change.kind != Change::Kind::stream &&
+      change.kind != Change::Kind::none) {
+    return std::nullopt;
+  }
+  change.origin = team_.self();
+  change.ticket = ++last_ticket_;
+  team_.send_to_leader(message::Steer{Phase::propose, 0, -1, {change}});
+  proposals_.push_back({std::move(change), asker});
+  return last_ticket_;
+}
+
+void Steering::fired(const action::Fire& fire) {
+  if (!bound_.contains(fire.event) || seen_.empty()) return;
+  const bool makes_due =
+      std::ranges::any_of(run_.policy().outputs, [&](const auto& o) { return o.on == fire.event; });
+  if (fire.scope == Scope::rank && !makes_due) return;  // the rank has called its own function
+  Change change{Change::Kind::event, fire.event, static_cast<std::int64_t>(fire.sequence)};
+  if (fire.scope == Scope::node && !makes_due && log_.size() < max_queued) {
+    log_.push_back({std::move(change)});
+    alert(true);
+  } else if (!propose(std::move(change))) {
+    actions_.emplace_back(action::Log{
+        action::Log::error,
+        fmt::format("run '{}': event '{}' does not reach the ranks: {} changes wait for their "
+                    "next step",
+                    run_.policy().name, fire.event, max_queued)});
+  }
+}
+
+void Steering::open_gate() {
+  if (std::exchange(awaits_readers_, false)) propose({});
+}
+
+void Steering::on(MemberId /*origin*/, const message::Steer& steer) {
+  if (steer.phase == Phase::propose) {
+    queue_.insert(queue_.end(), steer.changes.begin(), steer.changes.end());
+  } else if (steer.phase == Phase::prepare) {
+    awaits_readers_ = false;
+    is_pending_ = true;
+    survey_ = Survey{steer.serial, team_.children().size() + 1};
+    alert(true, steer.serial);
+  } else if (steer.phase == Phase::prepared) {
+    hear(steer.serial, steer.step);
+  } else {
+    commit(steer);
+  }
+}
+
+void Steering::surveyed(const event::Surveyed& survey) {
+  hear(survey.serial, std::max(survey.begun, run_.highest_step()));
+}
+
+void Steering::hear(std::uint64_t serial, std::int64_t begun) {
+  if (!survey_ || survey_->serial != serial) return;
+  survey_->begun = std::max(survey_->begun, begun);
+  --survey_->answers_left;
+}
+
+void Steering::commit(const message::Steer& steer) {
+  if (steer.serial <= last_commit_.serial) return;
+  last_commit_ = steer;
+  for (const Change& change : steer.changes) {
+    std::uint64_t& last = committed_tickets_[change.origin];
+    if (change.ticket <= last) continue;  // sent again after a member was lost
+    last = change.ticket;
+    apply(change, steer.step);
+  }
+  while (!proposals_.empty() &&
+         proposals_.front().change.ticket <= committed_tickets_[team_.self()]) {
+    const Proposal& done = proposals_.front();
+    committed_.push_back({done.change.ticket, steer.step});
+    if (done.asker) actions_.emplace_back(action::Answer{*done.asker, Status::ok, "", steer.step});
+    proposals_.pop_front();
+  }
+  is_pending_ = false;
+  has_news_ = true;
+  forget_seen();
+  alert(false);
+}
+
+void Steering::apply(const Change& change, std::int64_t after) {
+  if (change.kind == Change::Kind::none) return;
+  // Each daemon whose ranks have bound it proposes the same firing.
+  if (change.kind == Change::Kind::event && change.integer > 0) {
+    std::int64_t& last = applied_firings_[change.name];
+    if (change.integer <= last) return;
+    last = change.integer;
+  }
+  const std::vector<OutputPolicy>& outputs = run_.policy().outputs;
+  for (std::uint32_t i = 0; i < outputs.size() && change.kind == Change::Kind::every; ++i) {
+    if (outputs[i].name == change.name) run_.set_every(i, after, change.integer);
+  }
+  if (change.kind == Change::Kind::move) move_filter(change);
+  if (change.kind == Change::Kind::stream) {
+    run_.set_every(stream_sink, after, change.integer);
+    // Readers may come and go for a long time between two steps.
+    if (!log_.empty() && log_.back().change.kind == Change::Kind::stream &&
+        log_.back().after == after && !log_.back().is_seen) {
+      log_.pop_back();
+    }
+  }
+  log_.push_back({change, after});
+}
+
+// Data never goes back to the nodes, so the filters before or after it may have to move too.
+void Steering::move_filter(const Change& change) {
+  const std::vector<FilterPolicy>& filters = run_.policy().filters;
+  const auto moved = std::ranges::find(filters, change.name, &FilterPolicy::name);
+  if (moved == filters.end()) return;
+  const auto index = static_cast<std::size_t>(moved - filters.begin());
+  on_stager_[index] = change.integer != 0;
+  for (std::size_t i = 0; i < index && change.integer == 0; ++i) {
+    if ((filters[i].sinks & moved->sinks & ~stream_bit) != 0) on_stager_[i] = false;
+  }
+}
+
+void Steering::restart() {
+  queue_.clear();
+  preparing_.reset();
+  survey_.reset();
+  if (team_.leads() && team_.seat().kind != Seat::Kind::first) awaits_readers_ = false;
+  // No round begins before all have the commit of the last, so only that can have been missed.
+  if (team_.leads() && last_commit_.serial > 0) team_.broadcast(last_commit_);
+  for (const Proposal& proposal : proposals_) {
+    team_.send_to_leader(message::Steer{Phase::propose, 0, -1, {proposal.change}});
+  }
+  if (is_pending_ && proposals_.empty()) propose({});
+}
+
+bool Steering::advance() {
+  if (survey_ && survey_->answers_left == 0) {
+    const Survey done = *std::exchange(survey_, std::nullopt);
+    if (preparing_) {
+      team_.broadcast(message::Steer{Phase::commit, done.serial, done.begun,
+                                     *std::exchange(preparing_, std::nullopt)});
+    } else {
+      team_.send_up(message::Steer{Phase::prepared, done.serial, done.begun});
+    }
+    return true;
+  }
+  if (queue_.empty() || preparing_ || awaits_readers_) return false;
+  preparing_ = std::exchange(queue_, {});
+  const std::uint64_t serial = (std::uint64_t{team_.epoch()} << 40) + ++round_count_;
+  team_.broadcast(message::Steer{Phase::prepare, serial});
+  return true;
+}
+
+void Steering::end() {
+  for (const Proposal& proposal : std::exchange(proposals_, {})) {
+    if (proposal.asker) {
+      actions_.emplace_back(action::Answer{*proposal.asker, Status::state, "the run has ended"});
+    }
+  }
+}
+
+}  // namespace offramp::core

@@ -1,0 +1,117 @@
+// Brings changes to all ranks at the same step, in two phases.
+//
+//   prepare  Each daemon alerts its ranks, and then looks which step they have begun. A rank notes
+//            its step first and then looks for the alert, so one of the two sees the other.
+//   commit   The changes hold for the steps after the highest that any rank had begun.
+//
+// Neither phase needs a rank's help, so an alerted rank waits only for the daemons' round trip.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "daemon/core/run.hpp"
+#include "daemon/core/team.hpp"
+
+namespace offramp::core {
+
+class Steering {
+ public:
+  static constexpr std::size_t max_queued = 1024;
+
+  Steering(RunId id, Run& run, Team& team, Actions& actions);
+
+  // ---- Ranks ----
+
+  void join(ClientId client);
+  void leave(ClientId client);
+  void bind(const std::string& event);
+  // The changes that a rank sees in a step that it has begun, or nothing while it must wait.
+  std::optional<std::vector<Change>> deliver(ClientId client, std::int64_t step);
+  bool awaits_readers() const { return awaits_readers_; }
+
+  // ---- Changes ----
+
+  // Its ticket, or nothing if too many are queued. An asker is answered at the commit.
+  std::optional<std::uint64_t> propose(Change change, std::optional<Asker> asker = {});
+  void fired(const action::Fire& fire);
+  // The leader's: the first step waits for no reader any more.
+  void open_gate();
+  bool is_on_stager(std::size_t filter) const { return on_stager_.at(filter); }
+
+  struct Committed {
+    std::uint64_t ticket = 0;
+    std::int64_t after = -1;
+  };
+  // Of this member's own proposals, since the last call.
+  std::vector<Committed> take_committed() { return std::exchange(committed_, {}); }
+
+  void on(MemberId origin, const message::Steer& steer);
+  void surveyed(const event::Surveyed& survey);
+  void restart();
+  // Sends what is due. Whether it sent anything.
+  bool advance();
+  // Whether a rank that waits may now go on.
+  bool take_news() { return std::exchange(has_news_, false); }
+  void end();
+
+ private:
+  struct Entry {
+    Change change;
+    std::int64_t after = -1;
+    bool is_seen = false;  // by any rank of this node
+  };
+  struct Proposal {
+    Change change;
+    std::optional<Asker> asker;
+  };
+  // The first phase, in this member's subtree.
+  struct Survey {
+    std::uint64_t serial = 0;
+    std::size_t answers_left = 0;
+    std::int64_t begun = -1;
+  };
+
+  void alert(bool is_raised, std::uint64_t survey = 0);
+  void commit(const message::Steer& steer);
+  void apply(const Change& change, std::int64_t after);
+  void move_filter(const Change& change);
+  void note_first_sight(const Change& change, std::int64_t step);
+  void hear(std::uint64_t serial, std::int64_t begun);
+  void forget_seen();
+
+  RunId id_;
+  Run& run_;
+  Team& team_;
+  Actions& actions_;
+  bool awaits_readers_;
+  bool is_pending_;
+  bool has_news_ = false;
+  std::vector<bool> on_stager_;
+  std::set<std::string> bound_;
+
+  std::deque<Entry> log_;  // that some rank has yet to see
+  std::uint64_t log_start_ = 0;
+  std::map<ClientId, std::uint64_t> seen_;
+  std::size_t joined_count_ = 0;
+  std::deque<std::string> record_;
+
+  std::uint64_t last_ticket_ = 0;
+  std::deque<Proposal> proposals_;
+  std::vector<Committed> committed_;
+  std::map<MemberId, std::uint64_t> committed_tickets_;
+  std::map<std::string, std::int64_t> applied_firings_;
+  message::Steer last_commit_;
+  std::optional<Survey> survey_;
+
+  // The leader's.
+  std::vector<Change> queue_;
+  std::optional<std::vector<Change>> preparing_;
+  std::uint64_t round_count_ = 0;
+};
+
+}  // namespace offramp::core
