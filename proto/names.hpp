@@ -40,4 +40,11 @@ constexpr std::uint64_t hash_name(std::string_view name) {
 // Takes the text up to the next separator off the front of list, without blanks around it.
 std::string_view take_item(std::string_view& list, char separator = ',');
 
+inline bool has_line(std::string_view lines, std::string_view line) {
+  while (!lines.empty()) {
+    if (take_item(lines, '\n') == line) return true;
+  }
+  return false;
+}
+
 }  // namespace offramp::proto

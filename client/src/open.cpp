@@ -99,6 +99,7 @@ int start_run(Run& run, const char* name, const char* config_path, Spread spread
 
 bool learn(Run& run, const wire::Output& given) {
   if (!given.skips()) run.blocking_outputs |= output_bit(given.number());
+  if (given.is_triggered()) run.triggered_outputs |= output_bit(given.number());
   if (given.number() < proto::max_outputs) run.output_count = given.number() + 1;
   Output& output = run.outputs[given.number()];
   output.every = std::max<std::int64_t>(given.every(), 0);

@@ -87,6 +87,7 @@ struct offramp_run {
   bool synchronous = false;
   std::size_t output_count = 0;
   offramp::OutputSet blocking_outputs = 0;
+  offramp::OutputSet triggered_outputs = 0;
   std::array<offramp::client::Output, offramp::stream_sink + 1> outputs;  // by sink
   offramp::client::Table<offramp::client::Event, 64> events;
   bool is_calling = false;  // a function that is bound to an event

@@ -14,8 +14,8 @@ void call_bound(Run& run, const Event& event) {
 
 int take_event(Run& run, const wire::Change& change, std::int64_t step, Calls& calls) {
   const std::string_view name = view(change.name());
-  for (std::size_t i = 0; i < run.output_count; ++i) {
-    if (run.outputs[i].on.view() == name) run.due |= output_bit(i);
+  for (std::size_t i = 0; i < run.outputs.size(); ++i) {
+    if (proto::has_line(run.outputs[i].on.view(), name)) run.due |= output_bit(i);
   }
   Event* event = run.events.find_or_add(name);
   if (event == nullptr) return fail_memory();

@@ -75,6 +75,7 @@ int offramp_begin_step(offramp_run* run, int64_t step, double time) {
   for (std::size_t i = 0; i < run->output_count; ++i) note_due(*run, i, step);
   note_due(*run, analysis_sink, step);
   note_due(*run, stream_sink, step);
+  if ((run->due & run->triggered_outputs) != 0) run->due |= analysis_bit;
   if (run->due != 0) run->stopwatch.begin_step();
   run->in_step = true;
   run->step = step;

@@ -174,8 +174,8 @@ void Audience::enqueue(Group& group, std::int64_t step) {
 
 void Audience::on(const message::Crowded& crowded) {
   for (auto& [id, group] : groups_) {
-    const bool is_ready = std::ranges::all_of(
-        group.readers, [](const auto& entry) { return entry.second.wants; });
+    const bool is_ready =
+        std::ranges::all_of(group.readers, [](const auto& entry) { return entry.second.wants; });
     // The one that it is about to get stays.
     if (!group.blocks && group.queue.size() > (is_ready ? 1U : 0U) &&
         group.queue.back() <= crowded.through) {
@@ -210,7 +210,8 @@ void Audience::serve(std::uint64_t id, Group& group) {
     end(id, Status::end, "the writer has closed");
   } else {
     end(id, Status::daemon,
-        "the writer has died: " + (absences.empty() ? "a rank has gone without closing" : absences));
+        "the writer has died: " +
+            (absences.empty() ? "a rank has gone without closing" : absences));
   }
 }
 
@@ -233,6 +234,7 @@ void Audience::begin_edition(Group& group) {
   const Offer& offer = offers_.at(step);
   group.editions_left = offer.members.size();
   group.offer = {.kind = Told::step, .channel = group.channel, .step = step, .time = offer.time};
+  order.refine.time = offer.time;
   tell_members();  // so that the last step is let go before the share is reckoned
   for (const MemberId member : offer.members) team_.send(member, order);
 }

@@ -63,6 +63,7 @@ void Core::on(event::Joined& event) {
   RunEntry& entry = runs_.at(event.run);
   entry.awaited.erase(event.rank);
   entry.clients.insert(event.client);
+  entry.member->steering().join(event.client);
   clients_.emplace(event.client, Client{event.run, event.rank, {event.client, event.rank}});
   if (entry.awaited.empty()) actions_.emplace_back(action::RunStarted{event.run});
 }
@@ -122,7 +123,7 @@ void Core::end_step(ClientId id, Client& client, const event::Blocks& blocks) {
   if (auto spent = arena_.leftovers(id); !spent.empty()) {
     actions_.emplace_back(action::TakeBack{std::move(spent)});
   }
-  if ((entry.run->is_backlogged() || is_far_ahead(client)) &&
+  if ((entry.member->is_backlogged() || is_far_ahead(client)) &&
       !std::exchange(client.is_held, true)) {
     actions_.emplace_back(action::Hold{id});
   }
@@ -157,10 +158,12 @@ void Core::on(event::Signalled& event) {
                   event.event, Signals::max_unfired)});
 }
 
-void Core::finish(Client& client) {
+void Core::finish(ClientId id, Client& client) {
   if (std::exchange(client.is_finished, true)) return;
   client.intake.release_all(arena_, actions_);
-  runs_.at(client.run).run->finish(client.rank);
+  Member& member = *runs_.at(client.run).member;
+  member.steering().leave(id);
+  member.run().finish(client.rank);
   may_answer_ = true;
 }
 
@@ -180,7 +183,8 @@ void Core::on(event::Gone& event) {
     log(action::Log::warning, entry,
         fmt::format("rank {} has gone without closing{}", client.rank,
                     in_step ? fmt::format(", in step {}", event.open_step) : ""));
-    finish(client);
+    entry.member->note_deserter();
+    finish(event.client, client);
   }
   if (const auto entry = runs_.find(client.run); entry != runs_.end()) {
     entry->second.clients.erase(event.client);
@@ -264,18 +268,18 @@ bool Core::tend(RunId id, RunEntry& entry) {
   const Member::News news = entry.member->advance(1 / static_cast<double>(runs_.size()), now_s_);
   for (const Loss& loss : news.losses) report(entry, loss);
   if (entry.member->team().take_progress() || news.has_settled) entry.progress_s = now_s_;
-  may_answer_ |= news.has_settled;
+  may_answer_ |= news.has_settled || news.may_answer;
   if (std::exchange(entry.frontier, run.frontier()) != run.frontier()) {
     entry.progress_s = entry.frontier_moved_s = now_s_;
     entry.is_stuck = false;
     may_answer_ = true;
   }
-  if (news.end) {
-    end_run(id, entry, *news.end);
-  } else if (run.own_frontier() == finished && !std::exchange(entry.told_deserted, true)) {
+  if (run.own_frontier() == finished && !std::exchange(entry.told_deserted, true) && !news.end) {
     actions_.emplace_back(action::RunDeserted{id});
   }
-  return !news.end;
+  if (news.end) end_run(id, entry, *news.end);
+  if (news.is_forgotten) actions_.emplace_back(action::RunForgotten{id});
+  return !news.is_forgotten;
 }
 
 void Core::report(RunEntry& entry, const Loss& loss) {
@@ -304,10 +308,13 @@ std::vector<RunStatus> Core::status() const {
     all.push_back({id, run.policy().name, run.policy().rank_count,
                    static_cast<std::uint32_t>(entry.clients.size()),
                    static_cast<std::uint32_t>(waiting), run.pending_steps(), run.tally(),
-                   run.pending_steps() > 0 ? entry.member->describe_wait() : "",
+                   run.pending_steps() > 0 || entry.member->is_backlogged()
+                       ? entry.member->describe_wait()
+                       : "",
                    run.policy().members.size(), run.policy().members[team.seat().leader].node,
                    team.describe_absences(true),
                    team.is_alone() ? std::nullopt : std::optional(team.figures())});
+    if (const auto& audience = entry.member->audience()) all.back().readers = audience->status();
   }
   return all;
 }

@@ -1,8 +1,9 @@
 // Every decision of the daemon. The core has no clock, socket, thread or disk: it is given an
 // event and the time, and returns actions. The same events give the same actions. One thread.
 //
-// core.cpp takes events in, room.cpp decides who gets space, and waits.cpp answers the questions
-// that take time. What becomes of a run's steps is its Member's affair.
+// core.cpp takes events in, live.cpp those of steering, readers and analyses, room.cpp decides who
+// gets space, and waits.cpp answers the questions that take time. What becomes of a run's steps is
+// its Member's affair.
 #pragma once
 
 #include <cstdint>
@@ -35,9 +36,10 @@ struct RunStatus {
   Tally tally{};
   std::string waits_for;  // empty if no step is pending
   std::size_t member_count = 1;
-  std::string leader;              // its node
-  std::string absences;            // empty if no member is lost
-  std::optional<Figures> figures;  // of all members, if others live
+  std::string leader;                 // its node
+  std::string absences;               // empty if no member is lost
+  std::optional<Figures> figures;     // of all members, if others live
+  std::vector<ReaderStatus> readers;  // on member 0
 };
 
 struct RankStatus {
@@ -71,6 +73,7 @@ class Core {
   std::vector<RankStatus> ranks(RunId run, double now_s) const;
   // Whether a Joined for this rank would be accepted.
   bool awaits(RunId run, std::uint32_t rank) const;
+  bool has_readers(RunId run) const;
 
  private:
   struct RunEntry {
@@ -102,7 +105,8 @@ class Core {
 
   // A question that could not be answered at once.
   struct Wait {
-    std::variant<event::Ask, event::AwaitRoom, event::Flush, event::Close> question;
+    std::variant<event::Ask, event::AwaitRoom, event::Flush, event::Close, event::AwaitChanges>
+        question;
     double since_s = 0;
     bool is_taking_back = false;
     bool tried_taking_back = false;
@@ -137,12 +141,22 @@ class Core {
   void on(event::Measured& event);
   void on(event::Drain& event);
   void on(event::Tick& event);
+  void on(event::Bind& event);
+  void on(event::AwaitChanges& event);
+  void on(event::Steered& event);
+  void on(event::Surveyed& event);
+  void on(event::Requested& event);
+  void on(event::Contributed& event);
+  void on(event::Analysed& event);
+  void on(event::Borrow& event);
+  void on(event::Lease& event);
+  void on(event::Return& event);
 
   // The sender of the event in hand, who is dismissed if it proves a Violation.
   Client& sender(ClientId id);
   void note_step(Client& client, std::int64_t step);
   void end_step(ClientId id, Client& client, const event::Blocks& blocks);
-  void finish(Client& client);
+  void finish(ClientId id, Client& client);
   // nullptr if the run has ended.
   Member* member_of(RunId run);
   void tend_runs();
@@ -159,11 +173,14 @@ class Core {
   bool try_answer(const event::AwaitRoom& question, Client& client, Wait& wait);
   bool try_answer(const event::Flush& flush, Client& client, Wait& wait);
   bool try_answer(const event::Close& close, Client& client, Wait& wait);
+  bool try_answer(const event::AwaitChanges& question, Client& client, Wait& wait);
   void begin_wait(ClientId id, Wait wait);
   void answer_waits();
 
   bool grant_memory(const event::Ask& ask, const RunEntry& entry);
   bool take_back_for(const event::Ask& ask, Wait& wait);
+  bool crowd_out_readers(const Wait& wait);
+  void starve();
   bool skip_for(const event::Ask& ask, const Client& client);
   bool storage_will_free_space(RunId run, double since_s) const;
   bool waits_for_laggards(RunEntry& entry, const Wait& wait, bool is_last_resort) const;

@@ -106,7 +106,10 @@ struct Signalled {
   ClientId client;
   std::string event;
   std::int64_t step;
-  bool binds = false;  // it does not signal the event, but wants to hear of it
+};
+struct Bind {
+  Asker asker;
+  std::string event;
 };
 // An alerted rank has begun a step.
 struct AwaitChanges {
@@ -144,10 +147,16 @@ struct Borrow {
   std::uint64_t size_bytes;
   bool may_be_memory;
 };
-// Adds a hold to each, for a reader that has mapped them; or gives up such holds, or a loan.
-struct Pin {
+// A reader is to map this member's edition of a step. Brings action::Leased.
+struct Lease {
+  ClientId reader;
+  RunId run;
+  std::uint32_t channel;
+  std::int64_t step;
+};
+// Ends a loan or a lease of each.
+struct Return {
   std::vector<SegmentId> segments;
-  bool is_held;
 };
 // The last event of every client.
 struct Gone {
@@ -198,8 +207,8 @@ struct Spooled {
 struct Worked {
   TaskId task;
   PartResult result;
-  Outcome outcome;                      // of a Finish
-  std::optional<MemberId> unreachable;  // if that is the result's error
+  Outcome outcome;                           // of a Finish
+  std::optional<MemberId> unreachable;       // if that is the result's error
   std::shared_ptr<const Step> edition = {};  // of a Refine
 };
 struct Published {
@@ -233,7 +242,9 @@ using Event =
                  event::Resume, event::Signalled, event::Gone, event::GrantFailed, event::TakenBack,
                  event::Received, event::Unreachable, event::Exposed, event::Planned,
                  event::Spooled, event::Worked, event::Published, event::Progress,
-                 event::OutputsClosed, event::Measured, event::Drain, event::Tick, event::AwaitChanges, event::Steered, event::Surveyed, event::Requested, event::Contributed, event::Analysed, event::Borrow, event::Pin>;
+                 event::OutputsClosed, event::Measured, event::Drain, event::Tick, event::Bind,
+                 event::AwaitChanges, event::Steered, event::Surveyed, event::Requested,
+                 event::Contributed, event::Analysed, event::Borrow, event::Lease, event::Return>;
 
 namespace action {
 
@@ -278,6 +289,11 @@ struct Lend {
   SegmentId segment;
   bool scratch;
 };
+struct Leased {
+  ClientId reader;
+  std::shared_ptr<const Step> edition;  // nullptr if it is gone
+  std::vector<SegmentId> segments;
+};
 // Brings any number of Contributed, and then Analysed. One at a time for each run.
 struct Analyse {
   RunId run;
@@ -286,6 +302,7 @@ struct Analyse {
   bool is_skipped;
   bool is_pressed;
   std::optional<std::int64_t> resumed_from;
+  std::vector<std::string> events;
 };
 // As operators::Exchanged.
 struct Sum {
@@ -439,7 +456,9 @@ using Action =
                  action::Free, action::Send, action::Expose, action::Withdraw, action::MakePlan,
                  action::Work, action::Proceed, action::Cancel, action::Discard, action::Publish,
                  action::Fire, action::Formed, action::RunStarted, action::RunDeserted,
-                 action::CloseOutputs, action::RunEnded, action::Log, action::Deliver, action::Alert, action::Lend, action::Analyse, action::Sum, action::TellReader, action::RunForgotten>;
+                 action::CloseOutputs, action::RunEnded, action::Log, action::Deliver,
+                 action::Alert, action::Lend, action::Leased, action::Analyse, action::Sum,
+                 action::TellReader, action::RunForgotten>;
 
 using Actions = std::vector<Action>;
 

@@ -29,11 +29,12 @@ bool has_lower_member(const Share& a, const Share& b) {
 
 }  // namespace
 
-Leader::Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team, Actions& actions,
-               Employ employ)
+Leader::Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team,
+               const Steering& steering, Actions& actions, Employ employ)
     : run_(run),
       policy_(std::move(policy)),
       team_(team),
+      steering_(steering),
       actions_(actions),
       employ_(std::move(employ)),
       seat_(team.seat()),
@@ -60,7 +61,9 @@ Leader::Draft* Leader::draft_of(const FileId& file, Stage stage) {
 
 void Leader::on(const message::Gathered& gathered, double now_s) {
   std::vector<message::Settled> repeats;
-  for (const Share& share : gathered.shares) add_share(share, repeats);
+  for (const Share& share : gathered.shares) {
+    if (share.output != stream_sink) add_share(share, repeats);
+  }
   resumed_from_ = std::max(resumed_from_, gathered.resumed_from);
   for (Output& output : outputs_) {
     for (auto it = output.drafts.upper_bound(frontier_);
@@ -69,7 +72,9 @@ void Leader::on(const message::Gathered& gathered, double now_s) {
     }
   }
   frontier_ = gathered.frontier;
-  team_.broadcast(message::Agreed{frontier_});
+  if (std::exchange(ended_, gathered.ended) != gathered.ended) {
+    team_.broadcast(message::Agreed{ended_, resumed_from_});
+  }
   for (message::Settled& repeat : repeats) team_.broadcast(std::move(repeat));
 }
 
@@ -121,10 +126,11 @@ void Leader::restart() {
     output.started_through = -1;
     output.writing_count = 0;
     output.holdings.clear();
+    output.editions.clear();
     output.plan = output.assigned = nullptr;
   }
   epoch_ = team_.epoch();
-  frontier_ = hurried_through_ = -1;
+  frontier_ = ended_ = hurried_through_ = -1;
 }
 
 // Passes over those that need no writing.
@@ -179,9 +185,16 @@ void Leader::start(std::uint32_t index, Draft& draft, double share) {
     draft.outcome.time =
         std::min_element(shares.begin(), shares.end(), has_lower_rank)->outcome.time;
   }
+  refine(file, draft);
+}
+
+void Leader::plan(const FileId& file, Draft& draft) {
+  Output& output = outputs_[file.output];
+  std::vector<Share>& shares = draft.shares;
+  std::sort(shares.begin(), shares.end(), has_lower_member);
   draft.order = {policy_,
-                 index,
-                 policy.compresses && draft.effort != Effort::none,
+                 file.output,
+                 policy_->outputs[file.output].compresses && draft.effort != Effort::none,
                  {},
                  team_.living_stagers(),
                  team_.is_alone()};

@@ -2,6 +2,7 @@
 // file. A daemon that is alone leads itself.
 //
 //   queued     until every member has passed the step, and its turn has come
+//   refining   if it has filters, or sheds load: first on the nodes, then on the stagers
 //   planning   unless the last plan still holds
 //   writing    the owners write their parts, and sync them
 //   finishing  the leader adds the metadata
@@ -17,7 +18,8 @@
 #include <vector>
 
 #include "daemon/core/pacer.hpp"
-#include "daemon/core/team.hpp"
+#include "daemon/core/shedder.hpp"
+#include "daemon/core/steering.hpp"
 
 namespace offramp::core {
 
@@ -26,8 +28,8 @@ class Leader {
   // Hands a task to this daemon's own writers.
   using Employ = std::function<void(Task)>;
 
-  Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team, Actions& actions,
-         Employ employ);
+  Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team, const Steering& steering,
+         Actions& actions, Employ employ);
 
   const Seat& seat() const { return seat_; }
   // Every member has finished, and every step is published.
@@ -37,6 +39,8 @@ class Leader {
   void on(const message::Reserve& reserve);
   void on(const message::Done& done);
   void on(const message::Pressed& pressed);
+  void on(const message::Crowded& crowded);
+  void on(const message::Refined& refined);
   void planned(const event::Planned& planned);
   void finished(const FileId& file, Outcome outcome, double busy_s);
   void published(std::uint32_t output, const std::vector<Outcome>& outcomes);
@@ -47,7 +51,7 @@ class Leader {
   bool advance(std::size_t max_at_once, double share);
 
  private:
-  enum class Stage : std::uint8_t { queued, planning, writing, finishing, written };
+  enum class Stage : std::uint8_t { queued, refining, planning, writing, finishing, written };
 
   struct Draft {
     Outcome outcome;
@@ -56,6 +60,7 @@ class Leader {
     std::uint64_t size_bytes = 0;
     std::uint32_t spare_steps = UINT32_MAX;
     Effort effort = Effort::none;
+    std::optional<task::Refine> stagers_round;  // that is yet to begin
     PlanOrder order;
     std::shared_ptr<const Plan> plan;
     std::vector<PartResult> results;
@@ -70,6 +75,8 @@ class Leader {
     bool is_publishing = false;
     std::deque<Outcome> published;
     std::map<MemberId, std::shared_ptr<const Step>> holdings;  // the last of each member
+    std::map<MemberId, std::shared_ptr<const Step>> editions;  // likewise
+    Shedder shedder;
     PlanOrder order;
     std::shared_ptr<const Plan> plan;      // made from order
     std::shared_ptr<const Plan> assigned;  // whose parts the members have
@@ -82,6 +89,10 @@ class Leader {
   Draft* next_to_start(Output& output) const;
   void add_share(Share share, std::vector<message::Settled>& repeats);
   void start(std::uint32_t output, Draft& draft, double share);
+  // refining.cpp. Each ends by going on to plan.
+  void refine(const FileId& file, Draft& draft);
+  void refine_on_stagers(const FileId& file, Draft& draft);
+  void plan(const FileId& file, Draft& draft);
   void assign(const FileId& file, Draft& draft);
   double slot_of(const Draft& draft, const Part& part) const;
   std::uint64_t reserve(const FileId& file, Draft& draft, std::uint64_t size_bytes) const;
@@ -93,6 +104,7 @@ class Leader {
   RunId run_;
   std::shared_ptr<const RunPolicy> policy_;
   Team& team_;
+  const Steering& steering_;
   Actions& actions_;
   Employ employ_;
   Seat seat_;
@@ -100,7 +112,9 @@ class Leader {
   std::vector<Output> outputs_;
   std::int64_t frontier_ = -1;  // in this epoch
   std::int64_t hurried_through_ = -1;
-  std::int64_t held_through_ = -1;  // a solver waits for these
+  std::int64_t held_through_ = -1;     // a solver waits for these
+  std::int64_t starved_through_ = -1;  // or for their room
+  std::int64_t ended_ = -1;
   std::optional<std::int64_t> resumed_from_;
 };
 

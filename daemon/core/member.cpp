@@ -14,13 +14,19 @@ Member::Member(RunId id, RunPolicy policy, Arena& arena, Crew& crew, Actions& ac
       actions_(actions),
       run_(*policy_, arena, actions),
       team_(id, *policy_, actions, now_s),
-      signals_(id, *policy_, team_, actions),
+      steering_(id, run_, team_, actions),
+      signals_(id, *policy_, team_, steering_, actions),
+      exchanges_(id, *policy_, team_, actions),
+      shelf_(id, *policy_, team_, arena, crew, actions),
       clocks_(policy_->outputs.size()) {
-  if (team_.leads()) lead();
+  if (!team_.leads()) return;
+  lead();
+  audience_.emplace(id, *policy_, team_, steering_, actions, now_s);
 }
 
 void Member::lead() {
-  leader_.emplace(id_, policy_, team_, actions_, [this](Task task) { employ(std::move(task), 0); });
+  leader_.emplace(id_, policy_, team_, steering_, actions_,
+                  [this](Task task) { employ(std::move(task), 0); });
   is_closing_ = false;
   closing_fault_.reset();
 }
@@ -38,7 +44,7 @@ void Member::on(MemberId origin, const Other& other) {
 
 Member::News Member::advance(double share, double now_s) {
   now_s_ = now_s;
-  while (!news_.end) {
+  while (!news_.is_forgotten) {
     if (team_.take_change()) restart();
     if (const std::optional<Envelope> envelope = team_.next()) {
       std::visit([&](const auto& message) { on(envelope->origin, message); }, *envelope->message);
@@ -48,11 +54,14 @@ Member::News Member::advance(double share, double now_s) {
     // With peers, one step's messages travel while another's bytes do.
     const std::size_t max_at_once =
         std::max<std::size_t>(crew_.max_of_output(), team_.is_alone() ? 1 : 2);
-    if (!gather() && !signals_.advance() && !(leader_ && leader_->advance(max_at_once, share)) &&
-        !close()) {
+    if (!exchanges_.advance(round_.shared_through, round_.frontiers) && !gather() &&
+        !signals_.advance() && !steering_.advance() && !(audience_ && audience_->advance(now_s)) &&
+        !(leader_ && leader_->advance(max_at_once, share)) && !close() && !team_.has_mail()) {
       break;
     }
   }
+  news_.may_answer |= steering_.take_news();
+  if (!audience_) steering_.take_committed();
   return std::exchange(news_, {});
 }
 
@@ -67,10 +76,16 @@ void Member::restart() {
     // Those who follow the old leader must fail to read what this member may now release.
     actions_.emplace_back(action::Withdraw{id_, std::nullopt});
     tables_.clear();
+    shelf_.clear();
+    news_.may_answer = true;
   }
+  round_.shares = shelf_.restart();
   if (leader_) leader_->restart();
   if (has_new_seat && team_.leads()) lead();
   signals_.restart();
+  steering_.restart();
+  exchanges_.restart();
+  if (audience_) audience_->restart();
 }
 
 void Member::share_steps() {
@@ -81,8 +96,13 @@ void Member::share_steps() {
       return;
     }
     const std::int64_t number = complete->step->number;
-    if (!team_.is_alone() && !complete->step->blocks.empty() && !tables_.contains(number) &&
-        !unexposed_.contains(number)) {
+    if ((complete->unsettled & analysis_bit) != 0) {
+      round_.shared_through = number - 1;
+      return analyse(*complete);
+    }
+    const bool is_stored = (complete->unsettled & ~stream_bit) != 0;
+    if (is_stored && !team_.is_alone() && !complete->step->blocks.empty() &&
+        !tables_.contains(number) && !unexposed_.contains(number)) {
       actions_.emplace_back(action::Expose{id_, team_.epoch(), complete->step});
       round_.is_exposing = true;
       return;
@@ -92,13 +112,40 @@ void Member::share_steps() {
         round_.shares.push_back(make_share(output, *complete));
       }
     }
+    if ((complete->unsettled & stream_bit) != 0) {
+      // Readers end with member 0.
+      if (seat_.kind == Seat::Kind::first) {
+        round_.shares.push_back(
+            shelf_.offer(complete->step, (complete->skipped & stream_bit) != 0));
+      }
+      run_.hand_to_readers(number);
+      news_.has_settled |= !is_stored;
+    }
     unexposed_.erase(number);
     round_.shared_through = number;
   }
 }
 
+// Not before all ranks have ended the step, so that an analysis never waits for one.
+void Member::analyse(const Run::Complete& complete) {
+  constexpr std::size_t max_calm_backlog = 2;
+  if (complete.step->number > run_.frontier() || std::exchange(is_analysing_, true)) return;
+  const bool is_pressed =
+      std::exchange(was_starved_, false) || run_.unanalysed_count() > max_calm_backlog;
+  actions_.emplace_back(action::Analyse{id_, complete.step, complete.unsettled,
+                                        (complete.skipped & analysis_bit) != 0, is_pressed,
+                                        run_.resumed_from(), complete.events});
+}
+
+void Member::analysed(const Results& results) {
+  is_analysing_ = false;
+  run_.add_results(results);
+  news_.has_settled = true;
+}
+
 void Member::exposed(const event::Exposed& exposed) {
   if (exposed.epoch != team_.epoch()) return;
+  if (exposed.channel) return shelf_.exposed(exposed);
   round_.is_exposing = false;
   if (exposed.error.empty()) {
     tables_[exposed.step] = exposed.table;
@@ -140,6 +187,8 @@ Share Member::make_share(std::uint32_t output, const Run::Complete& complete) {
 
 void Member::on(MemberId origin, const message::Gathered& gathered) {
   round_.frontiers[origin] = gathered.frontier;
+  round_.ended[origin] = gathered.ended;
+  has_deserter_ |= gathered.has_deserter;
   round_.shares.insert(round_.shares.end(), gathered.shares.begin(), gathered.shares.end());
   if (gathered.resumed_from) run_.resume_from(*gathered.resumed_from);
 }
@@ -149,13 +198,18 @@ bool Member::gather() {
   if (round_.frontiers.size() < team_.children().size()) return false;
   std::int64_t frontier = round_.shared_through;
   for (const auto& [child, theirs] : round_.frontiers) frontier = std::min(frontier, theirs);
-  if (std::exchange(round_.told_frontier, frontier) == frontier) return false;
-  message::Gathered gathered{frontier, std::exchange(round_.shares, {}), run_.resumed_from()};
+  std::int64_t ended = policy_->has_analyses() ? run_.own_frontier() : frontier;
+  for (const auto& [child, theirs] : round_.ended) ended = std::min(ended, theirs);
+  if (const std::pair now(frontier, ended); std::exchange(round_.told_frontiers, now) == now)
+    return false;
+  message::Gathered gathered{frontier, std::exchange(round_.shares, {}), run_.resumed_from(), ended,
+                             has_deserter_};
   if (!std::exchange(is_formed_, true) && team_.self() == 0) {
     actions_.emplace_back(action::Formed{id_});
   }
   if (leader_) {
     leader_->on(gathered, now_s_);
+    if (audience_) audience_->on(gathered, now_s_);
   } else {
     team_.send_up(std::move(gathered));
   }
@@ -164,6 +218,38 @@ bool Member::gather() {
 
 void Member::on(MemberId /*origin*/, const message::Agreed& agreed) {
   run_.agree(agreed.frontier, now_s_);
+  if (agreed.resumed_from) run_.resume_from(*agreed.resumed_from);
+}
+
+void Member::crowd(bool is_starved) {
+  was_starved_ |= is_starved;
+  const message::Crowded crowded{run_.own_frontier(), is_starved};
+  if (crowded.through > round_.crowded.through || (is_starved && !round_.crowded.is_starved)) {
+    team_.send_to_leader(round_.crowded = crowded);
+  }
+}
+
+void Member::on(MemberId /*origin*/, const message::Crowded& crowded) {
+  if (leader_) leader_->on(crowded);
+  if (audience_) audience_->on(crowded);
+}
+
+void Member::on(MemberId /*origin*/, const message::Keep& keep) {
+  shelf_.on(keep);
+  run_.let_stream_skip(policy_->stream.skips && !keep.has_blocking_reader);
+  news_.may_answer = true;
+}
+
+void Member::on(MemberId /*origin*/, const message::Refine& order) {
+  shelf_.refine(order, run_.step(order.file.step));
+}
+
+void Member::on(MemberId /*origin*/, const message::Refined& refined) {
+  if (refined.file.output < first_reader_channel) {
+    if (leader_) leader_->on(refined);
+  } else if (audience_) {
+    audience_->on(refined);
+  }
 }
 
 void Member::press(bool holds_solver) {
@@ -195,7 +281,8 @@ void Member::on(MemberId /*origin*/, const message::Carry& carry) {
 
 void Member::employ(Task task, double slot) {
   const FileId& file = task.file;
-  task.own = run_.step(file.step);
+  task.own = shelf_.edition(file.output, file.step);
+  if (task.own == nullptr) task.own = run_.step(file.step);
   double slot_s = 0;
   if (!std::holds_alternative<task::Finish>(task.what)) {
     crew_.hurry(id_, file.step - 1);
@@ -225,7 +312,10 @@ void Member::worked(const Task& task, event::Worked& worked, double now_s) {
     const bool is_stager = policy_->members[team_.self()].is_stager;
     team_.give_up(is_stager ? team_.self() : *worked.unreachable, worked.result.error, now_s);
   }
-  if (task.file.epoch != team_.epoch()) {
+  if (std::holds_alternative<task::Refine>(task.what)) {
+    if (task.file.epoch == team_.epoch()) shelf_.refined(task, worked);
+    news_.may_answer = true;
+  } else if (task.file.epoch != team_.epoch()) {
     actions_.emplace_back(action::Discard{id_, task.file});
   } else if (const auto* write = std::get_if<task::Write>(&task.what)) {
     team_.send_to_leader(message::Done{task.file, write->index, false, std::move(worked.result)});
@@ -248,6 +338,7 @@ void Member::on(MemberId /*origin*/, const message::Settled& settled) {
     if (std::optional<Loss> loss = run_.settle(settled.output, outcome)) {
       news_.losses.push_back(std::move(*loss));
     }
+    shelf_.drop(settled.output, outcome.step);
     if (run_.step(outcome.step) == nullptr && tables_.erase(outcome.step) > 0) {
       actions_.emplace_back(action::Withdraw{id_, outcome.step});
     }
@@ -261,17 +352,26 @@ void Member::outputs_closed(const std::string& fault) {
 bool Member::close() {
   if (!leader_ || !leader_->is_done()) return false;
   if (!std::exchange(is_closing_, true)) actions_.emplace_back(action::CloseOutputs{id_});
-  if (closing_fault_) team_.broadcast(message::End{*closing_fault_});
-  return closing_fault_.has_value();
+  const bool lingers = audience_ && !audience_->is_empty();
+  if (!closing_fault_ || std::exchange(round_.told_lingers, lingers) == lingers) return false;
+  team_.broadcast(message::End{*closing_fault_, lingers});
+  return true;
 }
 
 void Member::on(MemberId /*origin*/, const message::End& end) {
   require(run_.pending_steps() == 0, "a run ends after its steps");
+  if (!std::exchange(has_ended_, true)) news_.end = end.fault;
+  if (end.lingers) return;
   crew_.cancel(id_);
-  news_.end = end.fault;
+  shelf_.clear();
+  steering_.end();
+  news_.is_forgotten = news_.may_answer = true;
 }
 
 std::string Member::describe_wait() const {
+  if (shelf_.is_backlogged(run_.frontier())) {
+    return fmt::format("a reader that blocks has not taken step {}", shelf_.oldest_offer());
+  }
   const std::optional<std::int64_t> step = run_.waits_for_other_nodes();
   return step ? describe_other_nodes(*step) : run_.describe_wait();
 }

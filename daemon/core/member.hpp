@@ -11,9 +11,12 @@
 #include <string>
 #include <vector>
 
+#include "daemon/core/audience.hpp"
 #include "daemon/core/crew.hpp"
+#include "daemon/core/exchanges.hpp"
 #include "daemon/core/leader.hpp"
 #include "daemon/core/run.hpp"
+#include "daemon/core/shelf.hpp"
 #include "daemon/core/signals.hpp"
 #include "daemon/core/slot_clock.hpp"
 
@@ -30,20 +33,37 @@ class Member {
   Team& team() { return team_; }
   const Team& team() const { return team_; }
   Signals& signals() { return signals_; }
+  Steering& steering() { return steering_; }
+  const Steering& steering() const { return steering_; }
+  Exchanges& exchanges() { return exchanges_; }
+  const Shelf& shelf() const { return shelf_; }
+  // Only member 0 has one.
+  std::optional<Audience>& audience() { return audience_; }
+  const std::optional<Audience>& audience() const { return audience_; }
 
   void exposed(const event::Exposed& exposed);
   void planned(const event::Planned& planned);
   void spooled(const Task& task, const event::Spooled& spooled);
   void worked(const Task& task, event::Worked& worked, double now_s);
   void published(const event::Published& published);
+  void analysed(const Results& results);
+  void note_deserter() { has_deserter_ = true; }
   void outputs_closed(const std::string& fault);
   // What has been shared so far is not to wait for any slot.
   void press(bool holds_solver);
+  // A rank needs room: see message::Crowded.
+  void crowd(bool is_starved);
+  // Whether ranks are to be held until fewer steps are queued.
+  bool is_backlogged() const {
+    return run_.is_backlogged() || shelf_.is_backlogged(run_.frontier());
+  }
 
   struct News {
     bool has_settled = false;
+    bool may_answer = false;  // for some other reason
     std::vector<Loss> losses;
     std::optional<std::string> end;  // the run is over here; not empty if closing it failed
+    bool is_forgotten = false;       // and no reader needs it
   };
   // Does all that follows from what it was told. share is as for Leader::advance.
   News advance(double share, double now_s);
@@ -61,7 +81,10 @@ class Member {
     std::map<std::uint32_t, std::shared_ptr<const Step>> holdings;  // the last of each output
     std::vector<Share> shares;                                      // to go up
     std::map<MemberId, std::int64_t> frontiers;                     // of the children
-    std::optional<std::int64_t> told_frontier;
+    std::map<MemberId, std::int64_t> ended;                         // likewise
+    std::optional<std::pair<std::int64_t, std::int64_t>> told_frontiers;
+    std::optional<bool> told_lingers;
+    message::Crowded crowded;
     std::map<std::pair<std::uint32_t, std::uint32_t>, std::shared_ptr<const Part>> parts;
     message::Pressed pressed;
     std::int64_t hurried_through = -1;
@@ -70,6 +93,7 @@ class Member {
   void restart();
   void lead();
   void share_steps();
+  void analyse(const Run::Complete& complete);
   Share make_share(std::uint32_t output, const Run::Complete& complete);
   bool gather();
   bool close();
@@ -83,6 +107,12 @@ class Member {
   void on(MemberId origin, const message::Assign& assign);
   void on(MemberId origin, const message::Carry& carry);
   void on(MemberId origin, const message::Reserved& reserved);
+  void on(MemberId origin, const message::Steer& steer) { steering_.on(origin, steer); }
+  void on(MemberId origin, const message::Summed& summed) { exchanges_.on(origin, summed); }
+  void on(MemberId origin, const message::Keep& keep);
+  void on(MemberId origin, const message::Refine& order);
+  void on(MemberId origin, const message::Refined& refined);
+  void on(MemberId origin, const message::Crowded& crowded);
   // The rest are the leader's, the signals' or the team's.
   template <typename Other>
   void on(MemberId origin, const Other& other);
@@ -94,7 +124,11 @@ class Member {
   Actions& actions_;
   Run run_;
   Team team_;
+  Steering steering_;
   Signals signals_;
+  Exchanges exchanges_;
+  Shelf shelf_;
+  std::optional<Audience> audience_;
   std::optional<Leader> leader_;
   Seat seat_;
   Round round_;
@@ -102,6 +136,10 @@ class Member {
   std::map<std::int64_t, std::string> unexposed_;  // and why
   std::vector<SlotClock> clocks_;                  // of each output
   bool is_formed_ = false;
+  bool is_analysing_ = false;
+  bool was_starved_ = false;  // since the last analysis began
+  bool has_deserter_ = false;
+  bool has_ended_ = false;
   bool is_closing_ = false;
   std::optional<std::string> closing_fault_;
   double now_s_ = 0;

@@ -186,9 +186,10 @@ struct Refined {
   FileId file;
   Share share;
 };
-// A solver waits for the room that the steps up to this one take.
+// A solver needs the room that the steps up to this one take.
 struct Crowded {
   std::int64_t through = -1;
+  bool is_starved = false;  // and not only for the steps on offer to readers
 };
 
 // ---- Between a reader's gateway and member 0, not through the tree ----
@@ -221,10 +222,12 @@ struct Reply {
 
 }  // namespace message
 
-using Message = std::variant<message::View, message::Beat, message::Gathered, message::Counted,
-                             message::Agreed, message::Settled, message::Fired, message::Hurry,
-                             message::End, message::Assign, message::Carry, message::Reserved,
-                             message::Reserve, message::Done, message::Pressed, message::Signalled, message::Summed, message::Steer, message::Keep, message::Refine, message::Refined, message::Crowded>;
+using Message =
+    std::variant<message::View, message::Beat, message::Gathered, message::Counted, message::Agreed,
+                 message::Settled, message::Fired, message::Hurry, message::End, message::Assign,
+                 message::Carry, message::Reserved, message::Reserve, message::Done,
+                 message::Pressed, message::Signalled, message::Summed, message::Steer,
+                 message::Keep, message::Refine, message::Refined, message::Crowded>;
 
 struct Envelope {
   static constexpr MemberId everyone = UINT32_MAX;

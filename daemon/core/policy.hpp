@@ -1,6 +1,7 @@
 // What the core needs to know of a run: its config, and the daemons that serve it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -27,6 +28,7 @@ struct OutputPolicy {
   std::uint64_t stripe_bytes = proto::page_bytes;
   std::string on = {};  // the event that makes a step due
   bool sheds = false;
+  bool is_triggered = false;  // the analysis of a step says whether it is stored
 };
 
 struct FilterPolicy {
@@ -70,8 +72,13 @@ struct RunPolicy {
   std::uint32_t daemons_per_slot = 1;  // 0: no slots
 
   std::vector<FilterPolicy> filters = {};
-  std::int64_t analyses_every = 0;  // 0: never
+  OutputPolicy analysis = {.every = 0};  // `on` has an event on each line
   StreamPolicy stream = {};
+
+  bool has_analyses() const {
+    return analysis.every > 0 || !analysis.on.empty() ||
+           std::ranges::any_of(outputs, &OutputPolicy::is_triggered);
+  }
 };
 
 }  // namespace offramp::core

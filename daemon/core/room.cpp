@@ -1,7 +1,8 @@
 // Who gets space. A rank that asks for a segment gets the first of these that applies:
 //
 //   1. one of its own that has just come free, which is warm;
-//   2. new memory within the budget, if need be after idle segments were taken back;
+//   2. new memory within the budget, if need be after idle segments were taken back, and readers
+//      that are slow have lost the steps that waited for them;
 //   3. a skip, if its outputs allow that and other steps hold the space;
 //   4. a wait, while a complete step is on its way to storage and will free some;
 //   5. a short wait, while ranks that lag are catching up;
@@ -21,6 +22,7 @@ namespace {
 // A scratch file is sparse. This only says how soon the rank asks for memory again.
 constexpr std::uint64_t min_scratch_bytes = std::uint64_t{16} << 20;
 constexpr double patience_with_laggards_s = 1;
+constexpr double patience_with_readers_s = 0.1;
 constexpr std::size_t max_steps_ahead = 1024;
 
 }  // namespace
@@ -72,12 +74,16 @@ bool Core::try_answer(const event::Ask& ask, Client& client, Wait& wait) {
   }
   if (grant_memory(ask, entry)) return true;
   if (take_back_for(ask, wait)) return false;
+  if (ask.purpose != Purpose::spare && crowd_out_readers(wait)) return false;
   if (is_write && skip_for(ask, client)) return true;
 
   const bool has_slot = arena_.is_empty_slot(id, ask.slot);
-  if (ask.purpose != Purpose::spare &&
-      (storage_will_free_space(client.run, wait.since_s) ||
-       (entry.run->has_open_step_before(ask.step) && waits_for_laggards(entry, wait, !has_slot)))) {
+  if (ask.purpose != Purpose::spare && storage_will_free_space(client.run, wait.since_s)) {
+    starve();
+    return false;
+  }
+  if (ask.purpose != Purpose::spare && entry.run->has_open_step_before(ask.step) &&
+      waits_for_laggards(entry, wait, !has_slot)) {
     return false;
   }
   if (!is_write) {
@@ -134,6 +140,22 @@ bool Core::take_back_for(const event::Ask& ask, Wait& wait) {
   return wait.is_taking_back = true;
 }
 
+// Whether the leader's answer is worth waiting for.
+bool Core::crowd_out_readers(const Wait& wait) {
+  bool has_offers = false;
+  for (auto& [id, entry] : runs_) {
+    const Shelf& shelf = entry.member->shelf();
+    if (!shelf.offers_through(entry.run->frontier())) continue;
+    entry.member->crowd(false);
+    has_offers |= !shelf.has_blocking_reader();
+  }
+  return has_offers && now_s_ < wait.since_s + patience_with_readers_s;
+}
+
+void Core::starve() {
+  for (auto& [id, entry] : runs_) entry.member->crowd(true);
+}
+
 bool Core::skip_for(const event::Ask& ask, const Client& client) {
   RunEntry& entry = runs_.at(client.run);
   Run& run = *entry.run;
@@ -145,7 +167,9 @@ bool Core::skip_for(const event::Ask& ask, const Client& client) {
   }
   run.skip(ask.step, ask.time, ask.outputs);
   for (auto& [id, other] : runs_) other.member->press(true);
-  log(std::exchange(entry.told_of_skip, true) ? action::Log::debug : action::Log::warning, entry,
+  starve();
+  const bool is_news = ask.outputs != stream_bit && !std::exchange(entry.told_of_skip, true);
+  log(is_news ? action::Log::warning : action::Log::debug, entry,
       fmt::format("step {} is skipped because the arena is full. The manifest has every skip",
                   ask.step));
   actions_.emplace_back(action::Skip{ask.asker, run.skipped(ask.step)});
@@ -181,7 +205,8 @@ void Core::on(event::AwaitRoom& event) {
 
 bool Core::try_answer(const event::AwaitRoom& question, Client& client, Wait& wait) {
   RunEntry& entry = runs_.at(client.run);
-  if (entry.run->is_backlogged() ||
+  if (entry.run->is_backlogged()) entry.member->crowd(true);
+  if (entry.member->is_backlogged() ||
       (is_far_ahead(client) && waits_for_laggards(entry, wait, false))) {
     return false;
   }

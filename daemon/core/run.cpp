@@ -16,7 +16,11 @@ constexpr std::size_t max_history = 16'384;
 }  // namespace
 
 Run::Run(const RunPolicy& policy, Arena& arena, Actions& actions)
-    : policy_(policy), arena_(arena), actions_(actions), outputs_(policy.outputs.size()) {
+    : policy_(policy),
+      arena_(arena),
+      actions_(actions),
+      schedule_(policy),
+      outputs_(policy.outputs.size()) {
   for (const std::uint32_t rank : policy.own_ranks) {
     ranks_[rank] = -1;
     ++ranks_at_[-1];
@@ -24,17 +28,12 @@ Run::Run(const RunPolicy& policy, Arena& arena, Actions& actions)
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (policy_.outputs[i].skips) skipping_ |= output_bit(i);
   }
-}
-
-OutputSet Run::due(std::int64_t number) const {
-  OutputSet outputs = 0;
-  for (std::size_t i = 0; i < outputs_.size() && number >= 0; ++i) {
-    if (number % policy_.outputs[i].every == 0) outputs |= output_bit(i);
-  }
-  return outputs;
+  if (policy.analysis.skips) skipping_ |= analysis_bit;
+  let_stream_skip(policy.stream.skips);
 }
 
 Run::Pending* Run::find_or_open(std::int64_t number, double time) {
+  highest_step_ = std::max(highest_step_, number);
   const OutputSet outputs = due(number);
   if (outputs == 0) return nullptr;
   require(number > own_frontier(), "a complete step does not change");
@@ -78,6 +77,7 @@ void Run::advance(std::uint32_t rank, std::int64_t number) {
        it != steps_.end() && it->first <= own_frontier(); ++it) {
     complete(it->second);
   }
+  schedule_.forget_through(own_frontier());
 }
 
 void Run::complete(Pending& pending) {
@@ -86,6 +86,9 @@ void Run::complete(Pending& pending) {
     step.ended_ranks.push_back(rank);
     if (description != nullptr) step.descriptions.emplace(rank, std::move(description));
   }
+  if (auto record = schedule_.record(step.number))
+    step.descriptions[UINT32_MAX] = std::move(record);
+  pending.events = schedule_.events(step.number);
   // The order in which ranks were heard would otherwise spoil a plan.
   const auto by_rank = [](const Block& a, const Block& b) {
     return std::pair(a.rank, a.lane) < std::pair(b.rank, b.lane);
@@ -152,6 +155,8 @@ bool Run::has_open_step_before(std::int64_t number) const {
 }
 
 bool Run::is_backlogged() const {
+  if (unanalysed_count_ >= (policy_.analysis.skips ? max_queued_records : max_queued_steps))
+    return true;
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i].queued_count >=
         (policy_.outputs[i].skips ? max_queued_records : max_queued_steps)) {
@@ -165,7 +170,8 @@ std::optional<Run::Complete> Run::complete_after(std::int64_t number) const {
   const auto next = steps_.upper_bound(number);
   if (next == steps_.end() || next->first > own_frontier()) return std::nullopt;
   const Pending& pending = next->second;
-  return Complete{pending.step, pending.unsettled, pending.skipped, pending.skip_reason};
+  return Complete{pending.step, pending.unsettled, pending.skipped, pending.skip_reason,
+                  pending.events};
 }
 
 std::int64_t Run::last_complete() const {
@@ -183,6 +189,7 @@ void Run::agree(std::int64_t frontier, double now_s) {
   for (auto it = steps_.upper_bound(frontier_); it != steps_.end() && it->first <= frontier; ++it) {
     it->second.agreed_at_s = now_s;
     ++agreed_count_;
+    if ((it->second.unsettled & analysis_bit) != 0) ++unanalysed_count_;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       if ((it->second.unsettled & output_bit(i)) != 0) ++outputs_[i].queued_count;
     }
@@ -190,22 +197,47 @@ void Run::agree(std::int64_t frontier, double now_s) {
   frontier_ = std::max(frontier_, frontier);
 }
 
+void Run::add_results(const Results& results) {
+  const auto found = steps_.find(results.step.number);
+  Pending& pending = found->second;
+  const auto step = std::make_shared<Step>(*pending.step);
+  for (const Block& block : results.step.blocks) arena_.hold(step->blocks.emplace_back(block));
+  step->descriptions.insert(results.step.descriptions.begin(), results.step.descriptions.end());
+  step->faults = results.step.faults;
+  step->results_only = results.forced & (~pending.unsettled | results.untriggered);
+  pending.step = step;
+  pending.holds_space |= !results.step.blocks.empty();
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    if ((results.forced & ~pending.unsettled & output_bit(i)) == 0) continue;
+    pending.unsettled |= output_bit(i);
+    ++outputs_[i].queued_count;
+    ++outputs_[i].unskipped_count;
+  }
+  --unanalysed_count_;
+  strike(found,
+         analysis_bit | (results.untriggered & ~results.forced & ~pending.skipped & ~stream_bit));
+}
+
+void Run::strike(std::map<std::int64_t, Pending>::iterator step, OutputSet sinks) {
+  Pending& pending = step->second;
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    if ((pending.unsettled & sinks & output_bit(i)) == 0) continue;
+    --outputs_[i].queued_count;
+    if ((pending.skipped & output_bit(i)) == 0) --outputs_[i].unskipped_count;
+  }
+  pending.unsettled &= ~sinks;
+  if ((pending.unsettled & ~pending.skipped) == 0) release(pending);
+  if (pending.unsettled != 0) return;
+  if (pending.agreed_at_s) --agreed_count_;
+  steps_.erase(step);
+}
+
 std::optional<Loss> Run::settle(std::uint32_t index, const Outcome& outcome) {
   Output& output = outputs_.at(index);
   // An outcome can overtake the news that its step is agreed when the tree has been mended.
   agree(outcome.step, 0);
-  if (const auto found = steps_.find(outcome.step);
-      found != steps_.end() && (found->second.unsettled & output_bit(index)) != 0) {
-    Pending& pending = found->second;
-    --output.queued_count;
-    if ((pending.skipped & output_bit(index)) == 0) --output.unskipped_count;
-    pending.unsettled &= ~output_bit(index);
-    if ((pending.unsettled & ~pending.skipped) == 0) release(pending);
-    if (pending.unsettled == 0) {
-      steps_.erase(found);
-      --agreed_count_;
-    }
-  }
+  if (const auto found = steps_.find(outcome.step); found != steps_.end())
+    strike(found, output_bit(index));
   if (!output.history.emplace(outcome.step, outcome.state).second) return std::nullopt;
   if (output.history.size() > max_history) output.history.erase(output.history.begin());
   ++tally_.at(static_cast<std::size_t>(outcome.state));
@@ -234,6 +266,10 @@ std::string Run::describe_wait() const {
   if (steps_.empty()) return "the outputs are still being closed";
   const auto& [number, pending] = *steps_.begin();
   if (pending.agreed_at_s) {
+    if ((pending.unsettled & ~stream_bit & ~analysis_bit) == 0 ||
+        (pending.unsettled & analysis_bit) != 0) {
+      return fmt::format("step {} is still being analysed ({} in all)", number, unanalysed_count_);
+    }
     const auto output = static_cast<std::size_t>(__builtin_ctzll(pending.unsettled));
     return fmt::format("step {} of output '{}' is still being written to storage ({} in all)",
                        number, policy_.outputs[output].name, agreed_count_);
@@ -256,6 +292,8 @@ std::vector<PendingStep> Run::list_pending(std::int64_t first, std::size_t max_c
       }
       shown.state = "writing";
       shown.waits_for = fmt::format("storage, for '{}'", fmt::join(names, "', '"));
+      if ((pending.unsettled & analysis_bit) != 0)
+        shown = {pending.step, "analysing", "its analyses and plugins"};
     }
     if ((pending.unsettled & ~pending.skipped) == 0) shown.state = "skipped";
   }

@@ -3,6 +3,7 @@
 //   open      one of this node's ranks may still add to it
 //   complete  each of them has ended it, passed over it, or is finished
 //   agreed    so have the ranks of all nodes. From here on nothing depends on a rank
+//   analysed  if that is due. Its results are blocks of the step from here on
 //   settled   it has its outcome in each output that it is due in; its holds are released
 #pragma once
 
@@ -15,6 +16,7 @@
 
 #include "daemon/core/arena.hpp"
 #include "daemon/core/events.hpp"
+#include "daemon/core/schedule.hpp"
 
 namespace offramp::core {
 
@@ -36,6 +38,8 @@ class Run {
   Run(const RunPolicy& policy, Arena& arena, Actions& actions);
 
   const RunPolicy& policy() const { return policy_; }
+  Schedule& schedule() { return schedule_; }
+  const Schedule& schedule() const { return schedule_; }
 
   // ---- Ranks ----
 
@@ -56,11 +60,16 @@ class Run {
   std::int64_t frontier() const { return frontier_; }
   bool is_deserted() const { return frontier_ == finished; }
   Laggard laggard() const;
+  // That any rank has spoken of.
+  std::int64_t highest_step() const { return highest_step_; }
 
   // ---- Back-pressure ----
 
-  OutputSet due(std::int64_t number) const;
+  OutputSet due(std::int64_t number) const { return schedule_.due(number); }
   OutputSet skipping_outputs() const { return skipping_; }
+  void let_stream_skip(bool skips) {
+    skipping_ = skips ? skipping_ | stream_bit : skipping_ & ~stream_bit;
+  }
   OutputSet skipped(std::int64_t number) const;
   void skip(std::int64_t number, double time, OutputSet outputs);
   // Whether a step before this one holds space.
@@ -79,6 +88,7 @@ class Run {
     OutputSet unsettled = 0;
     OutputSet skipped = 0;
     const char* skip_reason = "";
+    std::vector<std::string> events = {};
   };
   // The first complete step after this one that is not settled.
   std::optional<Complete> complete_after(std::int64_t number) const;
@@ -87,6 +97,11 @@ class Run {
   // nullptr unless it is here and not settled.
   std::shared_ptr<const Step> step(std::int64_t number) const;
   void agree(std::int64_t frontier, double now_s);
+  // Of an agreed step. Adds holds to the results.
+  void add_results(const Results& results);
+  std::size_t unanalysed_count() const { return unanalysed_count_; }
+  // The shelf has the step now, for readers.
+  void hand_to_readers(std::int64_t number) { strike(steps_.find(number), stream_bit); }
   // The outcome may be known already, or be that of a step which only other nodes had.
   std::optional<Loss> settle(std::uint32_t output, const Outcome& outcome);
 
@@ -113,6 +128,7 @@ class Run {
     const char* skip_reason = "the arena was full";
     bool holds_space = false;
     std::optional<double> agreed_at_s;
+    std::vector<std::string> events;
   };
   struct Output {
     std::size_t queued_count = 0;     // agreed, and not settled
@@ -124,17 +140,22 @@ class Run {
   void advance(std::uint32_t rank, std::int64_t number);
   void complete(Pending& pending);
   void release(Pending& pending);
+  // Those sinks are done with a complete step.
+  void strike(std::map<std::int64_t, Pending>::iterator step, OutputSet sinks);
   std::string name_laggards(std::int64_t number) const;
 
   const RunPolicy& policy_;
   Arena& arena_;
   Actions& actions_;
+  Schedule schedule_;
   OutputSet skipping_ = 0;
+  std::int64_t highest_step_ = -1;
   std::map<std::uint32_t, std::int64_t> ranks_;     // the last step that each has ended
   std::map<std::int64_t, std::uint32_t> ranks_at_;  // how many of ranks_ have each value
   std::int64_t frontier_ = -1;
   std::map<std::int64_t, Pending> steps_;
   std::size_t agreed_count_ = 0;
+  std::size_t unanalysed_count_ = 0;  // of those
   std::vector<Output> outputs_;
   std::optional<std::int64_t> resumed_from_;
   Tally tally_{};

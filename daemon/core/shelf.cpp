@@ -4,16 +4,6 @@
 #include <set>
 
 namespace offramp::core {
-namespace {
-
-void add_segments(const Step& step, std::set<SegmentId>& segments) {
-  for (const Block& block : step.blocks) {
-    segments.insert(block.place.segment);
-    if (block.index) segments.insert(block.index->segment);
-  }
-}
-
-}  // namespace
 
 void Shelf::hold(const Step& step) {
   for (const Block& block : step.blocks) arena_.hold(block);

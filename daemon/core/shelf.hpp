@@ -29,6 +29,9 @@ class Shelf {
   // Whether a reader that blocks has so much queued that ranks are to be held.
   bool is_backlogged(std::int64_t frontier) const;
 
+  bool has_blocking_reader() const { return has_blocking_reader_; }
+  std::int64_t oldest_offer() const { return offered_.begin()->first; }
+
   // own is this member's pending step, if it has it.
   void refine(const message::Refine& order, std::shared_ptr<const Step> own);
   void refined(const Task& task, event::Worked& worked);

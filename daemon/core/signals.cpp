@@ -12,24 +12,39 @@ constexpr std::size_t max_latest = 4096;
 
 }  // namespace
 
-Signals::Signals(RunId run, const RunPolicy& policy, Team& team, Actions& actions)
-    : run_(run), policy_(policy), team_(team), actions_(actions), tallies_(policy.events.size()) {}
+Signals::Signals(RunId run, const RunPolicy& policy, Team& team, Steering& steering,
+                 Actions& actions)
+    : run_(run),
+      policy_(policy),
+      team_(team),
+      steering_(steering),
+      actions_(actions),
+      tallies_(policy.events.size()) {}
+
+Scope Signals::scope_of(const std::string& name) const {
+  const auto found = std::ranges::lower_bound(policy_.events, name, {}, &EventPolicy::name);
+  return found != policy_.events.end() && found->name == name ? found->scope : Scope::rank;
+}
+
+void Signals::announce(const action::Fire& fire) {
+  actions_.emplace_back(fire);
+  steering_.fired(fire);
+}
 
 bool Signals::signal(const std::string& name, std::uint32_t rank, std::int64_t step) {
-  const auto& events = policy_.events;
-  const auto found = std::partition_point(events.begin(), events.end(),
-                                          [&](const EventPolicy& e) { return e.name < name; });
-  const auto event = static_cast<std::uint32_t>(found - events.begin());
-  const Scope scope = found != events.end() && found->name == name ? found->scope : Scope::rank;
+  const auto event = static_cast<std::uint32_t>(
+      std::ranges::lower_bound(policy_.events, name, {}, &EventPolicy::name) -
+      policy_.events.begin());
+  const Scope scope = scope_of(name);
   if (scope == Scope::global) {
     if (unfired_.size() == max_unfired) return false;
     team_.send_to_leader(message::Signalled{
         unfired_.emplace_back(Signal{event, team_.self(), ++serial_, rank, step})});
   } else if (scope == Scope::rank) {
-    actions_.emplace_back(action::Fire{run_, name, scope, rank, step});
+    announce({run_, name, scope, rank, step});
   } else if (count(tallies_[event], rank)) {
     is_stale_ = true;
-    if (scope == Scope::node) actions_.emplace_back(action::Fire{run_, name, scope, {}, step});
+    if (scope == Scope::node) announce({run_, name, scope, {}, step});
   }
   return true;
 }
@@ -84,7 +99,7 @@ void Signals::fire(const Firing& firing) {
       unfired_.pop_front();
     }
   }
-  actions_.emplace_back(std::move(action));
+  announce(action);
 }
 
 void Signals::restart() {

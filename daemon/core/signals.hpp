@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/core/team.hpp"
+#include "daemon/core/steering.hpp"
 
 namespace offramp::core {
 
@@ -21,7 +21,9 @@ class Signals {
  public:
   static constexpr std::size_t max_unfired = 1024;
 
-  Signals(RunId run, const RunPolicy& policy, Team& team, Actions& actions);
+  Signals(RunId run, const RunPolicy& policy, Team& team, Steering& steering, Actions& actions);
+
+  Scope scope_of(const std::string& name) const;
 
   // False if too many of this node's global events are on their way, and this one is dropped.
   bool signal(const std::string& name, std::uint32_t rank, std::int64_t step);
@@ -45,11 +47,13 @@ class Signals {
   bool count(Tally& tally, std::uint32_t rank) const;
   std::optional<std::vector<std::uint64_t>> count_subtree() const;
   void fire(const Firing& firing);
+  void announce(const action::Fire& fire);
   void sequence(const Signal& signal, message::Fired& fired);
 
   RunId run_;
   const RunPolicy& policy_;
   Team& team_;
+  Steering& steering_;
   Actions& actions_;
   std::vector<Tally> tallies_;
   std::uint64_t serial_ = 0;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "proto/names.hpp"
+
 namespace offramp::core {
 namespace {
 
@@ -14,14 +16,18 @@ constexpr std::size_t max_record_bytes = 16'000;
 // Empty if it is not for the record.
 std::string words_for(const Change& change) {
   switch (change.kind) {
-    case Change::Kind::integer: return fmt::format("set {} {}", change.name, change.integer);
-    case Change::Kind::real: return fmt::format("set {} {}", change.name, change.real);
-    case Change::Kind::signal: return "signal " + change.name;
+    case Change::Kind::integer:
+      return fmt::format("set {} {}", change.name, change.integer);
+    case Change::Kind::real:
+      return fmt::format("set {} {}", change.name, change.real);
+    case Change::Kind::signal:
+      return "signal " + change.name;
     case Change::Kind::every:
       return fmt::format("set output.{}.every {}", change.name, change.integer);
     case Change::Kind::move:
       return fmt::format("move {} {}", change.name, change.integer != 0 ? "stager" : "node");
-    default: return {};
+    default:
+      return {};
   }
 }
 
@@ -33,11 +39,9 @@ Steering::Steering(RunId id, Run& run, Team& team, Actions& actions)
       team_(team),
       actions_(actions),
       awaits_readers_(run.policy().stream.wait_for_readers > 0),
+      is_gated_(awaits_readers_),
       is_pending_(awaits_readers_) {
   for (const FilterPolicy& filter : run.policy().filters) on_stager_.push_back(filter.is_on_stager);
-  for (const OutputPolicy& output : run.policy().outputs) {
-    if (!output.on.empty()) bound_.insert(output.on);
-  }
 }
 
 void Steering::join(ClientId client) {
@@ -52,7 +56,7 @@ void Steering::leave(ClientId client) {
 }
 
 void Steering::bind(const std::string& event) {
-  if (bound_.size() >= proto::max_events + proto::max_outputs && !bound_.contains(event)) {
+  if (bound_.size() >= proto::max_events && !bound_.contains(event)) {
     throw Violation{"it has bound too many events"};
   }
   bound_.insert(event);
@@ -74,7 +78,7 @@ std::optional<std::vector<Change>> Steering::deliver(ClientId client, std::int64
     Entry& entry = log_[seen - log_start_];
     if (!std::exchange(entry.is_seen, true)) note_first_sight(entry.change, step);
     if (entry.change.kind == Change::Kind::signal || entry.change.kind == Change::Kind::event) {
-      run_.make_due(step, entry.change.name);
+      run_.schedule().add_event(step, entry.change.name);
     }
     changes.push_back(entry.change);
   }
@@ -105,7 +109,7 @@ void Steering::note_first_sight(const Change& change, std::int64_t step) {
   }
   auto description = std::make_shared<Description>();
   description->objects[""].attributes["offramp_steering"] = {Type::text, std::move(text)};
-  run_.describe_from(step, std::move(description));
+  run_.schedule().record_from(step, std::move(description));
 }
 
 std::optional<std::uint64_t> Steering::propose(Change change, std::optional<Asker> asker) {
@@ -121,15 +125,17 @@ std::optional<std::uint64_t> Steering::propose(Change change, std::optional<Aske
 }
 
 void Steering::fired(const action::Fire& fire) {
-  if (!bound_.contains(fire.event) || seen_.empty()) return;
-  const bool makes_due =
-      std::ranges::any_of(run_.policy().outputs, [&](const auto& o) { return o.on == fire.event; });
+  const RunPolicy& policy = run_.policy();
+  const bool makes_due = proto::has_line(policy.analysis.on, fire.event) ||
+                         std::ranges::count(policy.outputs, fire.event, &OutputPolicy::on) > 0;
+  if (seen_.empty() || (!makes_due && !bound_.contains(fire.event))) return;
   if (fire.scope == Scope::rank && !makes_due) return;  // the rank has called its own function
-  Change change{Change::Kind::event, fire.event, static_cast<std::int64_t>(fire.sequence)};
-  if (fire.scope == Scope::node && !makes_due && log_.size() < max_queued) {
-    log_.push_back({std::move(change)});
+  const Change change{Change::Kind::event, fire.event, static_cast<std::int64_t>(fire.sequence)};
+  const bool stays_here = fire.scope == Scope::node && !makes_due;
+  if (stays_here && log_.size() < max_queued) {
+    log_.push_back({change});
     alert(true);
-  } else if (!propose(std::move(change))) {
+  } else if (stays_here || !propose(change)) {
     actions_.emplace_back(action::Log{
         action::Log::error,
         fmt::format("run '{}': event '{}' does not reach the ranks: {} changes wait for their "
@@ -158,7 +164,7 @@ void Steering::on(MemberId /*origin*/, const message::Steer& steer) {
 }
 
 void Steering::surveyed(const event::Surveyed& survey) {
-  hear(survey.serial, std::max(survey.begun, run_.highest_step()));
+  hear(survey.serial, is_gated_ ? -1 : std::max(survey.begun, run_.highest_step()));
 }
 
 void Steering::hear(std::uint64_t serial, std::int64_t begun) {
@@ -183,7 +189,7 @@ void Steering::commit(const message::Steer& steer) {
     if (done.asker) actions_.emplace_back(action::Answer{*done.asker, Status::ok, "", steer.step});
     proposals_.pop_front();
   }
-  is_pending_ = false;
+  is_pending_ = is_gated_ = false;
   has_news_ = true;
   forget_seen();
   alert(false);
@@ -199,11 +205,11 @@ void Steering::apply(const Change& change, std::int64_t after) {
   }
   const std::vector<OutputPolicy>& outputs = run_.policy().outputs;
   for (std::uint32_t i = 0; i < outputs.size() && change.kind == Change::Kind::every; ++i) {
-    if (outputs[i].name == change.name) run_.set_every(i, after, change.integer);
+    if (outputs[i].name == change.name) run_.schedule().set_every(i, after, change.integer);
   }
   if (change.kind == Change::Kind::move) move_filter(change);
   if (change.kind == Change::Kind::stream) {
-    run_.set_every(stream_sink, after, change.integer);
+    run_.schedule().set_every(stream_sink, after, change.integer);
     // Readers may come and go for a long time between two steps.
     if (!log_.empty() && log_.back().change.kind == Change::Kind::stream &&
         log_.back().after == after && !log_.back().is_seen) {

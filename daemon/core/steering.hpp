@@ -33,6 +33,7 @@ class Steering {
   // The changes that a rank sees in a step that it has begun, or nothing while it must wait.
   std::optional<std::vector<Change>> deliver(ClientId client, std::int64_t step);
   bool awaits_readers() const { return awaits_readers_; }
+  bool is_pending() const { return is_pending_; }
 
   // ---- Changes ----
 
@@ -89,6 +90,7 @@ class Steering {
   Team& team_;
   Actions& actions_;
   bool awaits_readers_;
+  bool is_gated_;  // no rank is through its first begin_step
   bool is_pending_;
   bool has_news_ = false;
   std::vector<bool> on_stager_;

@@ -26,6 +26,13 @@ bool has_same_blocks(const Step& a, const Step& b) {
          });
 }
 
+void add_segments(const Step& step, std::set<SegmentId>& segments) {
+  for (const Block& block : step.blocks) {
+    segments.insert(block.place.segment);
+    if (block.index) segments.insert(block.index->segment);
+  }
+}
+
 std::uint64_t memory_bytes(const Block& block) {
   return block.memory_shape.empty() || block.size_bytes == 0
              ? block.size_bytes

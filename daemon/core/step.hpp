@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -74,6 +75,9 @@ struct Results {
 
 // Whether a plan for one step serves the other: they differ only in values and places.
 bool has_same_blocks(const Step& a, const Step& b);
+
+// Those that its blocks and their indexes lie in, and perhaps no_segment.
+void add_segments(const Step& step, std::set<SegmentId>& segments);
 
 // The bytes at a block's place, ghosts and all.
 std::uint64_t memory_bytes(const Block& block);

@@ -43,6 +43,7 @@ void Core::press(RunEntry& entry) {
   bool is_pressed = is_draining_ || entry.run->own_frontier() == finished;
   for (const auto& [id, wait] : waits_) {
     if (!entry.clients.contains(id) && !std::holds_alternative<event::Ask>(wait.question)) continue;
+    if (std::holds_alternative<event::AwaitChanges>(wait.question)) continue;
     if (!std::holds_alternative<event::Close>(wait.question)) return entry.member->press(true);
     is_pressed = true;
   }
@@ -54,6 +55,8 @@ std::optional<double> Core::next_tick_s() const {
   const auto wake_at = [&](double time_s) { next_s = std::min(time_s, next_s.value_or(time_s)); };
   for (const auto& [id, entry] : runs_) {
     if (const std::optional<double> beat_s = entry.member->team().next_tick_s()) wake_at(*beat_s);
+    const std::optional<Audience>& audience = entry.member->audience();
+    if (const auto look_s = audience ? audience->next_tick_s() : std::nullopt) wake_at(*look_s);
   }
   for (const auto& [id, wait] : waits_) {
     wake_at(last_tick_s_ + tick_s);
@@ -64,8 +67,8 @@ std::optional<double> Core::next_tick_s() const {
 }
 
 const char* Core::Wait::purpose() const {
-  constexpr std::array purposes{"for room in the arena", "for queued steps", "in flush",
-                                "in close"};
+  constexpr std::array purposes{"for room in the arena", "for queued steps", "in flush", "in close",
+                                "in begin_step"};
   return purposes.at(question.index());
 }
 
@@ -78,11 +81,18 @@ void Core::on(event::Tick& /*event*/) {
     RunEntry& entry = runs_.at(client.run);
     if (now_s_ - std::max(wait.since_s, entry.told_of_wait_s) < long_wait_s) continue;
     entry.told_of_wait_s = now_s_;
-    const bool is_other_run = entry.run->pending_steps() == 0 && !entry.run->is_deserted();
+    std::string cause = entry.member->describe_wait();
+    if (std::holds_alternative<event::AwaitChanges>(wait.question)) {
+      cause = entry.member->steering().awaits_readers()
+                  ? "too few readers have attached: see `wait_for_readers`"
+                  : "the daemons have yet to agree on a change";
+    } else if (entry.run->pending_steps() == 0 && !entry.run->is_deserted() &&
+               !entry.member->is_backlogged()) {
+      cause = "another run is being written";
+    }
     log(action::Log::warning, entry,
         fmt::format("rank {} has waited {:.0f} s {}: {}", client.rank, now_s_ - wait.since_s,
-                    wait.purpose(),
-                    is_other_run ? "another run is being written" : entry.member->describe_wait()));
+                    wait.purpose(), cause));
   }
 }
 
@@ -117,7 +127,7 @@ bool Core::try_answer(const event::Flush& flush, Client& client, Wait& wait) {
 }
 
 void Core::on(event::Close& event) {
-  finish(sender(event.asker.client));
+  finish(event.asker.client, sender(event.asker.client));
   begin_wait(event.asker.client, {event});
 }
 

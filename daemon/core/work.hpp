@@ -112,6 +112,7 @@ struct Refine {
   std::string text = {};                    // a reader's own, which follow
   std::string patterns = {};                // of the sink; empty if a stager is to go on
   std::uint32_t thinning = 0;
+  double time = 0;
   Holdings holdings = {};
   // The member's own decisions.
   bool copies = false;                      // also the blocks that no filter touches

@@ -30,6 +30,12 @@ class Contacts {
   // What this daemon has read from the others.
   std::atomic<std::uint64_t>& pulled_bytes() { return pulled_bytes_; }
 
+  // A daemon that serves readers, and is no member. Throws Error.
+  void add_guest(core::MemberId guest, const std::string& address) {
+    const std::lock_guard lock(mutex_);
+    if (!peers_.contains(guest)) peers_.emplace(guest, transport_->add_peer(address));
+  }
+
   // Throws Error.
   PeerId peer(core::MemberId member) {
     const std::lock_guard lock(mutex_);

@@ -65,6 +65,12 @@ class Packer {
     return {b_.GetBufferPointer(), b_.GetBufferPointer() + b_.GetSize()};
   }
 
+  template <typename Direct>
+  Message finish_direct(const Direct& message) {
+    finish({}, pack(message));
+    return {b_.GetBufferPointer(), b_.GetBufferPointer() + b_.GetSize()};
+  }
+
  private:
   template <typename Body>
   void finish(const core::Envelope& envelope, Offset<Body> body) {
@@ -92,11 +98,24 @@ class Packer {
   Offset<wire::Share> pack(const core::Share& share) {
     return wire::CreateShare(b_, share.member, share.output, pack(share.outcome),
                              share.holding ? peers::pack(b_, *share.holding) : 0,
-                             at(flat(share.table)), share.size_bytes, share.spare_steps);
+                             at(flat(share.table)), share.size_bytes, share.spare_steps,
+                             share.ended_count);
   }
-  template <typename T>
-  auto list(const std::vector<T>& values) {
-    return b_.CreateVector(map_to(values, [this](const T& value) { return this->pack(value); }));
+  Offset<wire::Numbered> pack(const std::pair<const core::MemberId, std::string>& piece) {
+    return wire::CreateNumbered(b_, piece.first, text(piece.second));
+  }
+  Offset<wire::Change> pack(const core::Change& change) {
+    return wire::CreateChange(b_, static_cast<std::uint8_t>(change.kind), text(change.name),
+                              change.integer, change.real, change.origin, change.ticket);
+  }
+  Offset<wire::Holding> pack(const core::Holdings::value_type& holding) {
+    return wire::CreateHolding(b_, holding.first, peers::pack(b_, *holding.second));
+  }
+  Offset<wire::Section> pack(const core::Summary::value_type& named);
+  template <typename Range>
+  auto list(const Range& values)
+      -> Offset<flatbuffers::Vector<decltype(this->pack(*values.begin()))>> {
+    return b_.CreateVector(map_to(values, [this](const auto& value) { return this->pack(value); }));
   }
 
   Offset<wire::View> pack(const message::View& m) { return wire::CreateView(b_, list(m.absences)); }
@@ -105,12 +124,15 @@ class Packer {
                             at(flat(m.figures)));
   }
   Offset<wire::Gathered> pack(const message::Gathered& m) {
-    return wire::CreateGathered(b_, m.frontier, list(m.shares), m.resumed_from.value_or(-1));
+    return wire::CreateGathered(b_, m.frontier, list(m.shares), m.resumed_from.value_or(-1),
+                                m.ended, m.has_deserter);
   }
   Offset<wire::Counted> pack(const message::Counted& m) {
     return wire::CreateCounted(b_, b_.CreateVector(m.counts), flat_list(m.firings));
   }
-  Offset<wire::Agreed> pack(const message::Agreed& m) { return wire::CreateAgreed(b_, m.frontier); }
+  Offset<wire::Agreed> pack(const message::Agreed& m) {
+    return wire::CreateAgreed(b_, m.frontier, m.resumed_from.value_or(-1));
+  }
   Offset<wire::Settled> pack(const message::Settled& m) {
     return wire::CreateSettled(b_, m.output, list(m.outcomes));
   }
@@ -118,7 +140,9 @@ class Packer {
     return wire::CreateFired(b_, flat_list(m.firings));
   }
   Offset<wire::Hurry> pack(const message::Hurry& m) { return wire::CreateHurry(b_, m.through); }
-  Offset<wire::End> pack(const message::End& m) { return wire::CreateEnd(b_, text(m.fault)); }
+  Offset<wire::End> pack(const message::End& m) {
+    return wire::CreateEnd(b_, text(m.fault), m.lingers);
+  }
   Offset<wire::Assign> pack(const message::Assign& m) {
     return wire::CreateAssign(b_, at(flat(m.file)), m.write.index,
                               m.write.part ? peers::pack(b_, *m.write.part) : 0,
@@ -148,9 +172,53 @@ class Packer {
   Offset<wire::Signalled> pack(const message::Signalled& m) {
     return wire::CreateSignalled(b_, at(flat(m.signal)));
   }
+  Offset<wire::Summed> pack(const message::Summed& m) {
+    const core::Contribution& sum = m.sum;
+    return wire::CreateSummed(b_, sum.position.step, sum.position.round, list(sum.summary),
+                              sum.lowest, sum.rank_count, m.is_total);
+  }
+  Offset<wire::Steer> pack(const message::Steer& m) {
+    return wire::CreateSteer(b_, static_cast<std::uint8_t>(m.phase), m.serial, m.step,
+                             list(m.changes));
+  }
+  Offset<wire::Keep> pack(const message::Keep& m) {
+    const auto open = map_to(
+        m.open_steps, [](const auto& entry) { return wire::OpenStep(entry.second, entry.first); });
+    return wire::CreateKeep(b_, m.dropped_through, b_.CreateVectorOfStructs(open),
+                            m.has_blocking_reader);
+  }
+  Offset<wire::Refine> pack(const message::Refine& m) {
+    const core::task::Refine& task = m.refine;
+    return wire::CreateRefine(b_, at(flat(m.file)), b_.CreateVector(task.filters), text(task.text),
+                              text(task.patterns), task.thinning, task.time, list(task.holdings),
+                              flat_list(m.tables), m.is_exposed);
+  }
+  Offset<wire::Refined> pack(const message::Refined& m) {
+    return wire::CreateRefined(b_, at(flat(m.file)), pack(m.share));
+  }
+  Offset<wire::Crowded> pack(const message::Crowded& m) {
+    return wire::CreateCrowded(b_, m.through, m.is_starved);
+  }
+  Offset<wire::Request> pack(const message::Request& m) {
+    return wire::CreateRequest(b_, static_cast<std::uint8_t>(m.kind), m.reader, text(m.patterns),
+                               text(m.inputs), text(m.filters), m.group, m.group_size, m.every,
+                               m.blocks, text(m.address));
+  }
+  Offset<wire::Reply> pack(const message::Reply& m) {
+    return wire::CreateReply(b_, static_cast<std::uint8_t>(m.kind), m.reader,
+                             static_cast<int>(m.status), text(m.text), m.skipped_count, m.channel,
+                             m.step, m.time, list(m.shares));
+  }
 
   Builder b_;
 };
+
+Offset<wire::Section> Packer::pack(const core::Summary::value_type& named) {
+  const core::Section& section = named.second;
+  return wire::CreateSection(b_, text(named.first), static_cast<std::uint8_t>(section.merge),
+                             b_.CreateVector(section.values), list(section.pieces),
+                             section.is_spoilt);
+}
 
 // ---- From the wire ----
 
@@ -195,26 +263,86 @@ class Unpacker {
     }
     if (const auto* m = letter.body_as_Gathered()) {
       return message::Gathered{m->frontier(), list(m->shares()),
-                               unless_negative<std::int64_t>(m->resumed_from())};
+                               unless_negative<std::int64_t>(m->resumed_from()), m->ended(),
+                               m->has_deserter()};
     }
     if (const auto* m = letter.body_as_Counted()) {
       return message::Counted{values_of(m->counts()), list(m->firings())};
     }
-    if (const auto* m = letter.body_as_Agreed()) return message::Agreed{m->frontier()};
+    if (const auto* m = letter.body_as_Agreed())
+      return message::Agreed{m->frontier(), unless_negative<std::int64_t>(m->resumed_from())};
     if (const auto* m = letter.body_as_Settled()) {
       return message::Settled{m->output(), list(m->outcomes())};
     }
     if (const auto* m = letter.body_as_Fired()) return message::Fired{list(m->firings())};
     if (const auto* m = letter.body_as_Hurry()) return message::Hurry{m->through()};
-    if (const auto* m = letter.body_as_End()) return message::End{m->fault()->str()};
+    if (const auto* m = letter.body_as_End()) return message::End{m->fault()->str(), m->lingers()};
     if (const auto* m = letter.body_as_Pressed()) {
       return message::Pressed{m->through(), m->holds_solver()};
     }
     if (const auto* m = letter.body_as_Signalled()) return message::Signalled{unpack(*m->signal())};
-    return about_file(letter);
+    return while_running(letter);
+  }
+
+  static message::Request request(const wire::Request& m) {
+    return {up_to(message::Request::Kind::leave, m.kind()),
+            m.reader(),
+            m.patterns()->str(),
+            m.inputs()->str(),
+            m.filters()->str(),
+            m.group(),
+            m.group_size(),
+            m.every(),
+            m.blocks(),
+            m.address()->str()};
+  }
+
+  message::Reply reply(const wire::Reply& m) const {
+    return {up_to(message::Reply::Kind::beat, m.kind()),
+            m.reader(),
+            static_cast<Status>(m.status()),
+            m.text()->str(),
+            m.skipped_count(),
+            m.channel(),
+            m.step(),
+            m.time(),
+            list(m.shares())};
   }
 
  private:
+  core::Message while_running(const wire::Letter& letter) const {
+    if (const auto* m = letter.body_as_Summed()) {
+      const auto sections = list(m->sections());
+      return message::Summed{{{m->step(), m->round()},
+                              {sections.begin(), sections.end()},
+                              member(m->lowest()),
+                              m->rank_count()},
+                             m->is_total()};
+    }
+    if (const auto* m = letter.body_as_Steer()) {
+      return message::Steer{up_to(message::Steer::Phase::commit, m->phase()), m->serial(),
+                            m->step(), list(m->changes())};
+    }
+    if (const auto* m = letter.body_as_Keep()) {
+      message::Keep keep{m->dropped_through(), {}, m->has_blocking_reader()};
+      for (const wire::OpenStep* open : *m->open_steps())
+        keep.open_steps[open->channel()] = open->step();
+      return keep;
+    }
+    if (const auto* m = letter.body_as_Refine()) {
+      return message::Refine{unpack(*m->file()),
+                             {values_of(m->filters()), m->text()->str(), m->patterns()->str(),
+                              m->thinning(), m->time(), list(m->holdings())},
+                             list(m->tables()),
+                             m->is_exposed()};
+    }
+    if (const auto* m = letter.body_as_Refined())
+      return message::Refined{unpack(*m->file()), unpack(*m->share())};
+    if (const auto* m = letter.body_as_Crowded())
+      return message::Crowded{m->through(), m->is_starved()};
+    return about_file(letter);
+  }
+
   core::Message about_file(const wire::Letter& letter) const {
     if (const auto* m = letter.body_as_Assign()) {
       return message::Assign{
@@ -295,7 +423,28 @@ class Unpacker {
             share.holding() != nullptr ? peers::unpack(*share.holding()) : nullptr,
             unpack(*share.blocks_at()),
             share.size_bytes(),
-            share.spare_steps()};
+            share.spare_steps(),
+            share.ended_count()};
+  }
+  std::pair<std::string, core::Section> unpack(const wire::Section& given) const {
+    core::Section section{up_to(core::Section::Merge::gather, given.merge()),
+                          values_of(given.values()),
+                          {},
+                          given.is_spoilt()};
+    for (const wire::Numbered* piece : *given.pieces())
+      section.pieces[member(piece->number())] = piece->text()->str();
+    return {given.name()->str(), std::move(section)};
+  }
+  core::Change unpack(const wire::Change& change) const {
+    return {up_to(core::Change::Kind::move, change.kind()),
+            change.name()->str(),
+            change.integer(),
+            change.real(),
+            member(change.origin()),
+            change.ticket()};
+  }
+  core::Holdings::value_type unpack(const wire::Holding& holding) const {
+    return {member(holding.member()), peers::unpack(*holding.step())};
   }
   template <typename Vector>
   auto list(const Vector* values) const -> std::vector<decltype(this->unpack(**values->begin()))> {
@@ -311,9 +460,26 @@ Message to_letter(const core::Envelope& envelope) {
   return Packer().finish(envelope);
 }
 
+Message to_letter(const message::Request& request) {
+  return Packer().finish_direct(request);
+}
+
+Message to_letter(const message::Reply& reply) {
+  return Packer().finish_direct(reply);
+}
+
+Direct read_direct(const Message& letter, std::size_t member_count) {
+  const auto& given = verified<wire::Letter>(letter, wire::LetterIdentifier());
+  if (const auto* request = given.body_as_Request()) return Unpacker::request(*request);
+  if (const auto* reply = given.body_as_Reply()) return Unpacker(member_count).reply(*reply);
+  return {};
+}
+
 std::optional<core::Envelope> from_letter(const Message& letter, std::size_t member_count) {
   const auto& given = verified<wire::Letter>(letter, wire::LetterIdentifier());
-  if (given.body_type() == wire::Body::Setup) return std::nullopt;
+  const wire::Body kind = given.body_type();
+  if (kind == wire::Body::Setup || kind == wire::Body::Request || kind == wire::Body::Reply)
+    return std::nullopt;
   const Unpacker unpacker(member_count);
   return core::Envelope{
       given.epoch(), unpacker.member(given.origin()),

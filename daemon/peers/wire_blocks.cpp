@@ -141,7 +141,8 @@ Offset<wire::Step> pack_blocks(Builder& b, const std::vector<const core::Block*>
   });
   return wire::CreateStep(b, variables.pack(b), b.CreateVectorOfStructs(packed),
                           b.CreateVector(lists), pack_descriptions(b, rest),
-                          b.CreateVector(rest.ended_ranks));
+                          b.CreateVector(rest.ended_ranks), b.CreateVectorOfStrings(rest.faults),
+                          rest.results_only);
 }
 
 using VariableList = std::vector<std::shared_ptr<const core::Variable>>;
@@ -156,7 +157,9 @@ VariableList unpack_variables(const wire::Step& given) {
 }
 
 core::Step unpack_blocks(const wire::Step& given, const VariableList& variables) {
-  core::Step step{.ended_ranks = values_of(given.ended_ranks())};
+  core::Step step{.ended_ranks = values_of(given.ended_ranks()),
+                  .faults = strings_of(given.faults()),
+                  .results_only = given.results_only()};
   Lists lists(given.lists());
   for (const wire::Block* packed : *given.blocks()) {
     core::Block& block = step.blocks.emplace_back(core::Block{variables.at(packed->variable()),

@@ -1,0 +1,89 @@
+// The events of steering, of live readers and of analyses.
+#include <fmt/format.h>
+
+#include "daemon/core/core.hpp"
+#include "proto/names.hpp"
+
+namespace offramp::core {
+
+void Core::on(event::Bind& event) {
+  Member& member = *runs_.at(sender(event.asker.client).run).member;
+  if (const char* fault = proto::label_fault(event.event)) {
+    throw Violation{fmt::format("an event's name {}", fault)};
+  }
+  member.steering().bind(event.event);
+  actions_.emplace_back(
+      action::Answer{event.asker, Status::ok, "",
+                     static_cast<std::int64_t>(member.signals().scope_of(event.event))});
+}
+
+void Core::on(event::AwaitChanges& event) {
+  Client& client = sender(event.asker.client);
+  if (event.step < 0) throw Violation{"it began no step"};
+  note_step(client, event.step);
+  begin_wait(event.asker.client, {event});
+}
+
+bool Core::try_answer(const event::AwaitChanges& question, Client& client, Wait& /*wait*/) {
+  const RunEntry& entry = runs_.at(client.run);
+  if (question.step <= entry.run->reached(client.rank)) return true;  // withdrawn
+  auto changes = entry.member->steering().deliver(question.asker.client, question.step);
+  if (changes) actions_.emplace_back(action::Deliver{question.asker, std::move(*changes)});
+  return changes.has_value();
+}
+
+void Core::on(event::Steered& event) {
+  Member* member = member_of(event.run);
+  if (member == nullptr || member->run().is_deserted()) {
+    actions_.emplace_back(action::Answer{event.asker, Status::state, "the run has ended"});
+  } else if (!member->steering().propose(std::move(event.change), event.asker)) {
+    actions_.emplace_back(action::Answer{
+        event.asker, Status::memory,
+        fmt::format("{} changes already wait for the run's next step", Steering::max_queued)});
+  }
+}
+
+void Core::on(event::Surveyed& event) {
+  if (Member* member = member_of(event.run)) member->steering().surveyed(event);
+}
+
+bool Core::has_readers(RunId run) const {
+  const auto found = runs_.find(run);
+  return found != runs_.end() && found->second.run->schedule().has_readers();
+}
+
+void Core::on(event::Requested& event) {
+  if (Member* member = member_of(event.run); member != nullptr && member->audience()) {
+    member->audience()->hear(event.gateway, event.request, now_s_);
+  }
+}
+
+void Core::on(event::Contributed& event) {
+  runs_.at(event.run).member->exchanges().contribute(std::move(event.contribution));
+}
+
+void Core::on(event::Analysed& event) {
+  runs_.at(event.run).member->analysed(event.results);
+}
+
+void Core::on(event::Borrow& event) {
+  actions_.emplace_back(arena_.lend(event.size_bytes, event.may_be_memory));
+}
+
+void Core::on(event::Lease& event) {
+  action::Leased leased{event.reader};
+  const Member* member = member_of(event.run);
+  if (member != nullptr) leased.edition = member->shelf().edition(event.channel, event.step);
+  std::set<SegmentId> segments;
+  if (leased.edition != nullptr) add_segments(*leased.edition, segments);
+  for (const SegmentId segment : segments)
+    arena_.hold(Place{leased.segments.emplace_back(segment)});
+  actions_.emplace_back(std::move(leased));
+}
+
+void Core::on(event::Return& event) {
+  for (const SegmentId segment : event.segments) arena_.release(Place{segment}, actions_);
+  may_answer_ = true;
+}
+
+}  // namespace offramp::core
