@@ -1,5 +1,6 @@
 find_package(spdlog REQUIRED)
 
+add_subdirectory(analysis)
 add_subdirectory(core)
 add_subdirectory(config)
 add_subdirectory(expression)

@@ -249,7 +249,7 @@ void Audience::on(const message::Refined& refined) {
     if (share.holding != nullptr) group.holdings[share.member] = share.holding;
     group.offer.shares.push_back(share);
   } else {
-    group.offer.status = Status::storage;
+    group.offer.status = Status::partial;
     group.offer.text = fmt::format("step {} cannot be given to this reader: {}", refined.file.step,
                                    share.outcome.reason);
   }

@@ -236,7 +236,7 @@ void Member::on(MemberId /*origin*/, const message::Crowded& crowded) {
 
 void Member::on(MemberId /*origin*/, const message::Keep& keep) {
   shelf_.on(keep);
-  run_.let_stream_skip(policy_->stream.skips && !keep.has_blocking_reader);
+  run_.let_stream_skip(!keep.has_blocking_reader);
   news_.may_answer = true;
 }
 

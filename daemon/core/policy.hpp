@@ -40,7 +40,6 @@ struct FilterPolicy {
 struct StreamPolicy {
   std::uint32_t wait_for_readers = 0;
   double wait_timeout_s = 300;
-  bool skips = true;  // when the arena is full
   std::size_t queue = 2;
   double share = 0.25;
   double linger_s = 30;

@@ -29,7 +29,7 @@ Run::Run(const RunPolicy& policy, Arena& arena, Actions& actions)
     if (policy_.outputs[i].skips) skipping_ |= output_bit(i);
   }
   if (policy.analysis.skips) skipping_ |= analysis_bit;
-  let_stream_skip(policy.stream.skips);
+  let_stream_skip(true);
 }
 
 Run::Pending* Run::find_or_open(std::int64_t number, double time) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -41,6 +42,11 @@ Fd create_memfd(const char* name, std::uint64_t size_bytes) {
                    Status::memory);
   }
   return memfd;
+}
+
+bool can_spare(const Fd& newest) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(newest.get()) < limit.rlim_cur / 4;
 }
 
 void read_at(int fd, std::uint64_t offset, std::span<std::byte> bytes, const std::string& what) {

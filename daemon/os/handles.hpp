@@ -54,6 +54,9 @@ class Mapping {
 // Sealed at its size, so that whoever is given it cannot make our mapping fault. Throws Error.
 Fd create_memfd(const char* name, std::uint64_t size_bytes);
 
+// Whether a new descriptor can be kept for long, and still leave plenty for what needs one.
+bool can_spare(const Fd& newest);
+
 // All of bytes, or Error. `what` ends the sentence "cannot read ...".
 void read_at(int fd, std::uint64_t offset, std::span<std::byte> bytes, const std::string& what);
 

@@ -23,6 +23,8 @@ class RunOutputs {
  public:
   const config::Config& config() const { return config_; }
   const std::string& name() const { return name_; }
+  // As the manifest has it.
+  const std::string& id() const { return id_; }
   // The bytes that its writers have stored.
   std::uint64_t progress() const { return progress_; }
 

@@ -86,7 +86,11 @@ WriteResult StepWriter::work(const WriteJob& job) {
     Fetcher* const used = fetcher ? &*fetcher : nullptr;
     const Segments segments(job.self, job.task, job.own, used);
     const PartMeans means{job, segments, used, *codecs_, tile_.bytes(), band_.bytes()};
-    std::visit([&](const auto& task) { work(means, task, result); }, job.task.what);
+    std::visit(
+        [&]<typename What>(const What& task) {
+          if constexpr (!std::is_same_v<What, core::task::Refine>) work(means, task, result);
+        },
+        job.task.what);
     segments.confirm();
   } catch (const Unreachable& error) {
     worked.unreachable = error.member();

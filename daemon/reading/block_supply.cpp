@@ -15,7 +15,7 @@ BlockSupply::BlockSupply(core::MemberId self, std::shared_ptr<const core::Step> 
       fetcher_(remote_ == nullptr
                    ? nullptr
                    : std::make_unique<output::Fetcher>(*remote_->contacts, remote_->landing,
-                                                       remote_->control, remote_->timeout_s)),
+                                                       *remote_->control, remote_->timeout_s)),
       segments_(self, task_, own_, fetcher_.get()) {}
 
 void BlockSupply::read(const core::Block& block, const core::Box& box, std::span<std::byte> to) {

@@ -16,7 +16,7 @@ struct Remote {
   std::shared_ptr<peers::Contacts> contacts;
   double timeout_s = 0;
   std::shared_ptr<peers::Landing> landing = {};
-  output::TaskControl control{{}};  // any thread may cancel
+  std::shared_ptr<output::TaskControl> control = std::make_shared<output::TaskControl>(nullptr);
 };
 
 class BlockSupply final : public Supply {

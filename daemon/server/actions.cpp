@@ -161,20 +161,26 @@ void Server::place(const Run& run) {
 }
 
 void Server::act(action::RunEnded& ended) {
-  workers_.submit([save = trace_saver(ended.run, true)]() -> Completion {
+  Run& run = runs_.at(ended.run);
+  // Its plugins may take a moment to end.
+  workers_.submit([save = trace_saver(ended.run, true), analyst = std::move(run.analyst)]() -> Completion {
     save();
     return [] {};
   });
-  monitor_.remove_run(ended.run, os::now_s());
-  end_meeting(ended.run);
-  network_.leave(ended.run);
-  exposures_.withdraw(ended.run, std::nullopt);
-  const auto run = runs_.extract(ended.run);
-  const std::string& name = run.mapped().outputs->name();
-  for (const std::string& pattern : run.mapped().unmatched) {
-    spdlog::warn("run '{}': the config names '{}', which matches no variable", name, pattern);
+  for (const std::string& pattern : run.unmatched) {
+    spdlog::warn("run '{}': the config names '{}', which matches no variable", run.outputs->name(), pattern);
   }
-  account_for(run.mapped(), ended);
+  account_for(run, ended);
+}
+
+void Server::act(action::RunForgotten& forgotten) {
+  const core::RunId id = forgotten.run;
+  monitor_.remove_run(id, os::now_s());
+  end_meeting(id);
+  // Member 0's last words to readers here may still be on their way.
+  if (!visits_.contains(id)) network_.leave(id);
+  exposures_.withdraw(id, std::nullopt, std::nullopt);
+  runs_.erase(id);
 }
 
 void Server::act(action::Log& log) {

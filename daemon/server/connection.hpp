@@ -29,7 +29,10 @@ class Connection {
   void send(std::uint32_t id, Build build, os::Fd passed = {}) {
     Builder builder(256);
     const auto body = build(builder);
-    send_packet(proto::finish_message(builder, id, body), std::move(passed));
+    send_finished(id, proto::finish_message(builder, id, body), std::move(passed));
+  }
+  void send_finished(std::uint32_t id, std::span<const std::uint8_t> packet, os::Fd passed) {
+    send_packet(packet, std::move(passed));
     if (id == open_question_) open_question_ = 0;
   }
 

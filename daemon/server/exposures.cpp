@@ -13,7 +13,7 @@ std::shared_ptr<const os::Mapping> map_whole(const os::Fd& file) {
 
 }  // namespace
 
-core::Table Exposures::expose(core::RunId run, const core::Step& step,
+core::Table Exposures::expose(core::RunId run, Channel channel, const core::Step& step,
                               const output::OwnSegments& segments, peers::Transport& transport) {
   std::vector<Exposed> own;
   std::map<core::SegmentId, core::Region> regions;
@@ -42,16 +42,16 @@ core::Table Exposures::expose(core::RunId run, const core::Step& step,
   own.push_back({run, entries, transport.expose(std::as_bytes(std::span(*entries)))});
   const core::Table table{.region = own.back().exposure->region(),
                           .entries = static_cast<std::uint32_t>(entries->size())};
-  steps_[{run, step.number}] = std::move(own);
+  steps_[{run, channel, step.number}] = std::move(own);
   return table;
 }
 
-void Exposures::withdraw(core::RunId run, std::optional<std::int64_t> step) {
+void Exposures::withdraw(core::RunId run, Channel channel, std::optional<std::int64_t> step) {
   if (step) {
-    steps_.erase({run, *step});
+    steps_.erase({run, channel, *step});
     return;
   }
-  std::erase_if(steps_, [&](const auto& entry) { return entry.first.first == run; });
+  std::erase_if(steps_, [&](const auto& entry) { return std::get<0>(entry.first) == run; });
   std::erase_if(segments_, [&](const auto& entry) { return entry.second.run == run; });
 }
 

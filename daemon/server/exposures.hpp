@@ -14,11 +14,13 @@ namespace offramp::server {
 
 class Exposures {
  public:
+  using Channel = std::optional<std::uint32_t>;  // of an edition
+
   // Throws Error.
-  core::Table expose(core::RunId run, const core::Step& step, const output::OwnSegments& segments,
+  core::Table expose(core::RunId run, Channel channel, const core::Step& step, const output::OwnSegments& segments,
                      peers::Transport& transport);
   // As core::action::Withdraw.
-  void withdraw(core::RunId run, std::optional<std::int64_t> step);
+  void withdraw(core::RunId run, Channel channel, std::optional<std::int64_t> step);
   void forget(core::SegmentId segment) { segments_.erase(segment); }
 
  private:
@@ -30,7 +32,7 @@ class Exposures {
 
   std::map<core::SegmentId, Exposed> segments_;
   // The table, and the scratch files, which grow and so are mapped for one step only.
-  std::map<std::pair<core::RunId, std::int64_t>, std::vector<Exposed>> steps_;
+  std::map<std::tuple<core::RunId, Channel, std::int64_t>, std::vector<Exposed>> steps_;
 };
 
 }  // namespace offramp::server

@@ -61,6 +61,14 @@ std::map<std::string, std::string> own_flags(const Options& options) {
 
 }  // namespace
 
+config::Config Server::load_run_config(const config::Sources& sources) {
+  config::Config config = config::load(sources);
+  for (auto& [path, notes] : config.description.objects) {
+    notes.is_variable = !path.empty() && !config.groups.contains(path);
+  }
+  return config;
+}
+
 config::Config Server::load_config(config::Sources sources) const {
   // What this daemon was started with beats what came with the run.
   for (const auto& [name, value] : options_.environment) sources.environment[name] = value;
@@ -69,16 +77,13 @@ config::Config Server::load_config(config::Sources sources) const {
   // A stager's is a finished path, in which a '$' starts no variable.
   if (options_.is_stager) sources.flags["rendezvous"] = ".";
   sources.codecs = codecs_;
-  config::Config config = config::load(sources);
+  config::Config config = load_run_config(sources);
   if (options_.is_stager) {
     config.daemon.cores = static_cast<int>(stager_cores());
     config.daemon.analysis_cores = 0;
     if (!flags.contains("cpus")) config.daemon.cpus.clear();
   }
   topology_.check(config.daemon.cpus);
-  for (auto& [path, notes] : config.description.objects) {
-    notes.is_variable = !path.empty() && !config.groups.contains(path);
-  }
   return config;
 }
 
@@ -223,6 +228,7 @@ void Server::pass_setup_on(Meeting& meeting, const peers::Message& letter) {
 }
 
 void Server::act(core::action::Formed& formed) {
+  if (formed.error.empty()) open_doorway(formed.run);
   const auto found = meetings_.find(formed.run);
   if (found == meetings_.end()) return;
   if (Connection* connection = connection_of(found->second.host)) {
@@ -362,7 +368,11 @@ void Server::adopt_run(Meeting& meeting) {
   policy.own_ranks = meeting.ranks;
   Run& run = runs_[id] = {meeting.outputs, meeting.self, meeting.contacts,
                           std::move(meeting.report), meeting.self == 0};
-  if (meeting.self == 0) run.unmatched = patterns_to_match(config);
+  run.doorway = std::make_shared<Doorway>(id, config);
+  if (meeting.self == 0) {
+    run.unmatched = patterns_to_match(config);
+    run.keys = std::make_shared<Keys>(Keys{meeting.ticket, meeting.setup});
+  }
   monitor_run(id, meeting);
   warn_once(id, meeting.warnings);
   if (options_.is_stager) place(run);

@@ -40,8 +40,10 @@ void Server::take_message(core::ClientId id, Client& client, const wire::Message
     }
     expect_steps(id, client, *event);
     feed(std::move(*event));
-  } else if (message.body_as_Knock() != nullptr) {
+  } else if (message.body_as_Knock() != nullptr || take_readers_message(asker, client, message)) {
     return;
+  } else if (const auto* change = message.body_as_Steer()) {
+    steer(asker, connection, *change);
   } else if (const auto* part = message.body_as_ConfigPart()) {
     client.config_text += part->text()->string_view();
     if (client.config_text.size() > proto::max_config_bytes)
@@ -131,7 +133,7 @@ void Server::join_run(core::Asker asker, Client& client, const wire::Join& join)
   feed(core::event::Joined{asker.client, id, join.rank()});
 
   const config::Config& config = run.outputs->config();
-  send_config(connection, asker.question, config);
+  send_config(connection, asker.question, config, core_->policy(id));
   const bool is_synchronous = config.daemon.cores == 0 && config.daemon.nodes == 0;
   connection.send(
       asker.question,

@@ -15,7 +15,8 @@ os::Fd SegmentStore::add_client(core::ClientId client) {
 // The pages are not touched here: they are to be on the rank's NUMA node, and in its cgroup.
 os::Fd SegmentStore::add_memory(const core::action::Grant& grant) {
   os::Fd memfd = os::create_memfd("offramp-arena", grant.capacity_bytes);
-  add(grant, {os::Mapping(memfd, grant.capacity_bytes), {}});
+  os::Fd copy(os::can_spare(memfd) ? fcntl(memfd.get(), F_DUPFD_CLOEXEC, 0) : -1);
+  add(grant, {os::Mapping(memfd, grant.capacity_bytes), {}, std::move(copy)});
   return memfd;
 }
 

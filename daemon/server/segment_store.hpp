@@ -19,6 +19,10 @@ class SegmentStore {
   os::Fd add_memory(const core::action::Grant& grant);
   // Returns a descriptor to pass to the rank, or throws Error.
   os::Fd add_scratch(const core::action::Grant& grant, os::Fd file);
+  // One of the daemon's own.
+  void add_loan(core::SegmentId segment, std::shared_ptr<const output::SegmentBytes> bytes) {
+    segments_[segment] = {std::move(bytes), 0, 0};
+  }
 
   // nullptr unless the client has joined.
   proto::Mailbox* mailbox(core::ClientId client) const;

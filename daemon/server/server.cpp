@@ -102,6 +102,7 @@ bool Server::serve() {
     const double now_s = os::now_s();
     service_.show_life(now_s);
     if (now_s >= next_beat_s_) beat();
+    look_for_knocks(now_s);
     if (core_ && core_->next_tick_s().value_or(INFINITY) <= now_s) feed(core::event::Tick{});
     if (monitor_.due_s() <= now_s) save_readings();
     watch_for_room();
@@ -126,7 +127,7 @@ int Server::wait_ms() {
   wake_s = std::min(wake_s, monitor_.due_s());
   wake_s = std::min(wake_s, service_.next_sign_of_life_s());
   if (network_.is_lingering()) wake_s = std::min(wake_s, os::now_s() + linger_poll_s);
-  if (std::any_of(clients_.begin(), clients_.end(),
+  if (has_distant_writer() || std::any_of(clients_.begin(), clients_.end(),
                   [](const auto& entry) { return entry.second.connection.has_open_question(); })) {
     wake_s = std::min(wake_s, next_beat_s_);
   }
@@ -205,6 +206,7 @@ void Server::remove(core::ClientId id) {
       run && meetings_.contains(*run) && meetings_.at(*run).host == id) {
     end_meeting(*run);
   }
+  if (removed.mapped().session != nullptr) remove_reader(id, *removed.mapped().session);
   monitor_.remove_rank(id);
   if (core_) feed(segments_.remove_client(id));
 }
@@ -243,7 +245,7 @@ void Server::take_signal() {
 void Server::dismiss_ranks() {
   std::vector<core::ClientId> ranks;
   for (const auto& [id, client] : clients_) {
-    if (client.run) ranks.push_back(id);
+    if (client.run || client.session != nullptr) ranks.push_back(id);
   }
   for (const core::ClientId id : ranks) {
     attend(id, false);
@@ -259,7 +261,8 @@ void Server::drain() {
 }
 
 void Server::beat() {
-  next_beat_s_ = os::now_s() + beat_s;
+  const double due_s = std::exchange(next_beat_s_, os::now_s() + beat_s);
+  beat_for_readers(next_beat_s_ > due_s + 4 * beat_s);
   for (auto& [id, client] : clients_) {
     if (client.connection.has_open_question() && !client.connection.has_queued()) {
       connection_of(id)->send(0, wire::CreateHeartbeat);

@@ -4,10 +4,12 @@
 // server.cpp has the loop and the connections, requests.cpp the messages that are not the core's,
 // opening.cpp and staging.cpp all that comes before a run, and status.cpp what it says of itself.
 // What the core asks for is in actions.cpp for ranks, writing.cpp for files and talking.cpp for
-// peers. monitoring.cpp hands out what the monitor has seen of all this.
+// peers. readers.cpp, streaming.cpp and visits.cpp serve readers, analysing.cpp runs operators, and
+// steering.cpp carries changes. monitoring.cpp hands out what the monitor has seen of all this.
 #pragma once
 
 #include <deque>
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
@@ -15,6 +17,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/analysis/analyst.hpp"
 #include "daemon/core/core.hpp"
 #include "daemon/metrics/exporter.hpp"
 #include "daemon/metrics/monitor.hpp"
@@ -27,10 +30,12 @@
 #include "daemon/peers/network.hpp"
 #include "daemon/peers/rendezvous.hpp"
 #include "daemon/server/connection.hpp"
+#include "daemon/server/doorway.hpp"
 #include "daemon/server/exposures.hpp"
 #include "daemon/server/listener.hpp"
 #include "daemon/server/rate_meter.hpp"
 #include "daemon/server/segment_store.hpp"
+#include "daemon/server/session.hpp"
 
 namespace offramp::server {
 
@@ -71,6 +76,7 @@ class Server {
     std::string config_text = {};
     std::optional<core::RunId> run = {};  // that it has opened or joined
     std::optional<std::uint32_t> drain_question = {};
+    std::shared_ptr<Session> session = {};  // if it is a reader
   };
 
   struct Run {
@@ -92,6 +98,15 @@ class Server {
     std::deque<core::action::Fire> fired = {};  // the latest
     std::shared_ptr<metrics::TraceFile> trace_file = {};
     bool is_saving_trace = false;
+
+    std::shared_ptr<analysis::Analyst> analyst = {};
+    std::shared_ptr<std::promise<operators::Exchanged>> awaited_sum = {};
+    std::shared_ptr<Doorway> doorway = {};
+    // Member 0's.
+    std::shared_ptr<Keys> keys = {};
+    bool awaits_knock = false;
+    double looked_s = 0;
+    std::set<core::MemberId> guests = {};
   };
 
   // A run that is being opened.
@@ -153,6 +168,8 @@ class Server {
   void answer_by_job(core::Asker asker, Client& client, os::Workers::Job job);
 
   // opening.cpp. Those that take a Client throw core::Violation.
+  // As the run has it, with nothing of this daemon's own.
+  static config::Config load_run_config(const config::Sources& sources);
   config::Config load_config(config::Sources sources) const;
   void open_run(core::Asker asker, Client& client, const wire::Open& open);
   void prepare_meeting(Meeting& meeting);
@@ -217,6 +234,7 @@ class Server {
   void act(core::action::RunStarted& started);
   void place(const Run& run);
   void act(core::action::RunEnded& ended);
+  void act(core::action::RunForgotten& forgotten);
   static void act(core::action::Log& log);
   void deliver(const core::action::Grant& grant, const std::function<os::Fd()>& make);
   void count_news(core::ClientId client);
@@ -240,6 +258,57 @@ class Server {
   void act(core::action::Send& order);
   void act(core::action::Expose& order);
   void act(core::action::Withdraw& order);
+
+  // readers.cpp. Those that take a Client throw core::Violation.
+  // False if it is not a reader's.
+  bool take_readers_message(core::Asker asker, Client& client, const wire::Message& message);
+  void subscribe(core::Asker asker, Client& client, const wire::Subscribe& asked);
+  void send_parcel(core::Asker asker, reading::Parcel parcel);
+  void answer_from_desk(core::Asker asker, Client& client, const reading::Question& question);
+  void show_stored(core::Asker asker, Client& client, bool wants);
+
+  // streaming.cpp
+  // nullptr if the client is gone, or no reader.
+  Session* session_of(core::ClientId id);
+  void request(core::RunId run, core::ClientId reader, core::message::Request asked);
+  void introduce_reader(core::ClientId id);
+  void push_filters(core::Asker asker, const std::string& filters);
+  void let_go(Session& session);
+  void take_next(core::Asker asker, const wire::Next& next);
+  void answer_reader(core::ClientId id, const core::message::Reply& reply);
+  void give_up_writer(core::ClientId id, const std::string& reason);
+  void take_reply(core::RunId run, const core::message::Reply& reply);
+  void act(core::action::Leased& leased);
+  void refuse_offer(core::ClientId id, const std::string& reason);
+  void list_offer(core::ClientId id, const std::shared_ptr<const core::Step>& own);
+  void show_offer(core::ClientId id, const std::shared_ptr<const core::Step>& own);
+  void remove_reader(core::ClientId id, Session& session);
+  void act(core::action::TellReader& order);
+
+  // visits.cpp
+  void open_doorway(core::RunId id);
+  void look_for_knocks(double now_s);
+  // With a transport, the run has had no network so far.
+  void hand_out_keys(core::RunId id, const std::shared_ptr<peers::Transport>& transport);
+  void take_direct_letter(const peers::Network::Arrival& arrival, std::size_t member_count);
+  // Throws Error.
+  void begin_visit(core::RunId id, const output::Path& directory, bool may_be_guest);
+  void enter_as_guest(const Keys& keys, std::shared_ptr<const config::Config> config, std::shared_ptr<peers::Transport> transport);
+  void end_visit(core::RunId id);
+  bool has_distant_writer() const;
+  void beat_for_readers(bool has_slept);
+
+  // analysing.cpp
+  analysis::Lender lender_for(std::shared_ptr<output::RunOutputs> outputs);
+  void act(core::action::Lend& lent);
+  void refine(const core::action::Work& order);
+  void act(core::action::Analyse& order);
+  void act(core::action::Sum& sum);
+
+  // steering.cpp
+  void steer(core::Asker asker, Connection& connection, const wire::Steer& order);
+  void act(core::action::Alert& alert);
+  void act(core::action::Deliver& delivery);
 
   Options options_;
   Listener listener_;
@@ -266,6 +335,8 @@ class Server {
   std::set<core::ClientId> touched_;   // sent to since watch_for_room
   std::map<core::RunId, Run> runs_;
   std::map<core::RunId, Meeting> meetings_;
+  std::map<core::RunId, Visit> visits_;
+  std::deque<std::shared_ptr<std::promise<core::action::Lend>>> borrowers_;
   SegmentStore segments_;
   Exposures exposures_;
   std::map<core::TaskId, std::shared_ptr<output::TaskControl>> controls_;

@@ -53,6 +53,20 @@ Json json_of(const std::deque<core::action::Fire>& fired) {
   return events;
 }
 
+Json json_of(const std::vector<core::ReaderStatus>& readers) {
+  constexpr std::size_t max_listed = 32;
+  Json list = Json::array();
+  for (const core::ReaderStatus& reader : std::span(readers).first(std::min(readers.size(), max_listed))) {
+    list.push_back({{"ranks", reader.rank_count},
+                    {"when_slow", reader.blocks ? "block" : "skip"},
+                    {"open_step", unless(reader.open_step < 0, reader.open_step)},
+                    {"given", reader.given_count},
+                    {"skipped", reader.skipped_count},
+                    {"queued", reader.queued_count}});
+  }
+  return list;
+}
+
 std::string describe_unreported(const Error& error) {
   return fmt::format("`offramp run` may not learn the outcome: {}", error.what());
 }
@@ -146,6 +160,7 @@ std::string Server::status_json() const {
          {"plans", own.plan_count},
          {"event_count", own.fired_count},
          {"events", json_of(own.fired)},
+         {"readers", json_of(run.readers)},
          {"peers", nullptr}});
     const core::RunPolicy& policy = core_->policy(run.id);
     const core::Figures here = figures_of(run);

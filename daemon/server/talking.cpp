@@ -12,7 +12,7 @@ namespace event = core::event;
 void Server::receive_letters() {
   std::vector<std::string> refusals;
   for (peers::Network::Arrival& arrival : network_.receive(refusals)) {
-    if (runs_.contains(arrival.run)) {
+    if (runs_.contains(arrival.run) || visits_.contains(arrival.run)) {
       take_letter(arrival);
     } else {
       take_early_letter(std::move(arrival));
@@ -25,14 +25,18 @@ void Server::receive_letters() {
 
 void Server::take_letter(const peers::Network::Arrival& arrival) {
   const auto run = runs_.find(arrival.run);
-  if (run == runs_.end() || arrival.from >= run->second.contacts->size()) return;
+  const auto visit = visits_.find(arrival.run);
+  if (run == runs_.end() && (visit == visits_.end() || visit->second.contacts == nullptr)) return;
+  const std::size_t member_count = (run != runs_.end() ? run->second.contacts : visit->second.contacts)->size();
+  if (run == runs_.end() || arrival.from >= member_count) return take_direct_letter(arrival, member_count);
   std::optional<core::Envelope> envelope;
   try {
-    envelope = peers::from_letter(arrival.letter, run->second.contacts->size());
+    envelope = peers::from_letter(arrival.letter, member_count);
   } catch (const std::exception& error) {
     return feed(event::Unreachable{arrival.run, arrival.from, error.what()});
   }
-  if (envelope) feed(event::Received{arrival.run, arrival.from, std::move(*envelope)});
+  if (!envelope) return take_direct_letter(arrival, member_count);
+  feed(event::Received{arrival.run, arrival.from, std::move(*envelope)});
 }
 
 void Server::act(action::Send& order) {
@@ -44,9 +48,9 @@ void Server::act(action::Send& order) {
 }
 
 void Server::act(action::Expose& order) {
-  event::Exposed exposed{order.run, order.epoch, order.step->number};
+  event::Exposed exposed{order.run, order.epoch, order.step->number, {}, {}, order.channel};
   try {
-    exposed.table = exposures_.expose(order.run, *order.step, segments_.segments_of(*order.step),
+    exposed.table = exposures_.expose(order.run, order.channel, *order.step, segments_.segments_of(*order.step),
                                       runs_.at(order.run).contacts->transport());
   } catch (const Error& error) {
     exposed.error = error.what();
@@ -55,7 +59,7 @@ void Server::act(action::Expose& order) {
 }
 
 void Server::act(action::Withdraw& order) {
-  exposures_.withdraw(order.run, order.step);
+  exposures_.withdraw(order.run, order.channel, order.step);
 }
 
 }  // namespace offramp::server

@@ -37,6 +37,7 @@ std::function<void(output::Role)> Server::role_taker() const {
 }
 
 void Server::act(action::Work& order) {
+  if (std::holds_alternative<core::task::Refine>(order.task.what)) return refine(order);
   Run& run = runs_.at(order.run);
   ++run.writing_count;
   // The one used last has warm buffers; the others may never need any.
@@ -128,7 +129,8 @@ void Server::act(action::RunDeserted& deserted) {
 void Server::act(action::CloseOutputs& order) {
   note_leading(runs_.at(order.run));
   workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs,
-                   save_trace = trace_saver(order.run, true)]() -> Completion {
+                   doorway = runs_.at(order.run).doorway, save_trace = trace_saver(order.run, true)]() -> Completion {
+    doorway->close();
     save_trace();  // so that it is whole when the ranks' close returns
     const std::string fault = outputs->close();
     return [this, id, fault, warnings = outputs->take_warnings()] {

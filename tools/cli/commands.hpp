@@ -57,6 +57,15 @@ struct DrainOptions {
 };
 int drain(const DrainOptions& options, bool as_json);
 
+struct SteerOptions {
+  std::string job;
+  std::string run;  // a name, the start of an id, or a directory; empty if there is only one
+  std::string name;
+  std::string value;
+};
+// verb is "signal", "set" or "move".
+int steer(const std::string& verb, const SteerOptions& options, bool as_json);
+
 void print(const Json& json);
 
 // With control characters made visible, so that a name cannot steer the terminal.

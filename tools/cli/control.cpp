@@ -82,6 +82,12 @@ void Control::ask_contents(std::int64_t first_step) {
   ask([&](auto& builder) { return wire::CreateInspect(builder, first_step); });
 }
 
+void Control::steer(std::uint64_t run, const std::string& verb, const SteerOptions& options) {
+  ask([&](auto& builder) {
+    return wire::CreateSteerDirect(builder, run, verb.c_str(), options.name.c_str(), options.value.c_str());
+  });
+}
+
 void Control::drain(bool ends_runs) {
   ask([&](auto& builder) { return wire::CreateDrain(builder, ends_runs); });
 }

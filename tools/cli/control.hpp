@@ -35,6 +35,8 @@ class Control {
   Json status();
   void ask_status();
   void ask_contents(std::int64_t first_step);
+  // Its answer has the last step that the change does not hold for, as "after".
+  void steer(std::uint64_t run, const std::string& verb, const SteerOptions& options);
 
   // Tells the daemon to leave when its runs have ended, or to end them.
   void drain(bool ends_runs = false);

@@ -89,6 +89,26 @@ class Operations {
                               return cli::drain(drain_, as_json);
                             }));
 
+    command = define("signal", "Fire an event on all ranks of a running job, at the same step",
+                     [this](bool as_json) { return cli::steer("signal", steer_, as_json); });
+    command->add_option("EVENT", steer_.name, "Its name")->required();
+    add_run_flags(*command);
+
+    command = define("set", "Change a parameter or an output's frequency, at the same step on all ranks",
+                     [this](bool as_json) { return cli::steer("set", steer_, as_json); });
+    command->add_option("PARAMETER", steer_.name, "One of the config's, or output.NAME.every")->required();
+    command->add_option("VALUE", steer_.value, "A number")->required();
+    add_run_flags(*command);
+
+    command = define("move", "Have a filter of a running job run on the nodes, or on the stagers",
+                     [this](bool as_json) { return cli::steer("move", steer_, as_json); });
+    command->add_option("FILTER", steer_.name, "Its name in the config")->required();
+    command->add_option("PLACE", steer_.value, "Where it is to run")
+        ->required()
+        ->type_name("node|stager")
+        ->check(CLI::IsMember({"node", "stager"}).description(""));
+    add_run_flags(*command);
+
     command = define("doctor", "Check this node, a file system and Slurm, and name remedies",
                      [this](bool as_json) { return cli::doctor(directory_, flags_, as_json); });
     command->add_option("DIRECTORY", directory_, "Where the output is to go; by default here");
@@ -119,6 +139,13 @@ class Operations {
   static void add_count(CLI::App& command, const char* name, Count& count, const char* help) {
     command.add_option(name, count, help)->type_name("N")->check(judge_count);
   }
+  void add_run_flags(CLI::App& command) {
+    add_job(command, steer_.job, "Only this job's runs");
+    command.add_option("--run", steer_.run, "Its name, id or output directory, if there are several")
+        ->type_name("RUN")
+        ->check(judge_name);
+    command.footer("Run it on any node of the job, such as with `srun --jobid JOB --overlap -N1 -n1`.");
+  }
   void add_drain_flags(CLI::App& command) {
     add_job(command, drain_.job, "The job, if not this shell's");
     command.add_flag("--all", drain_.is_for_all, "All your daemons on this node")
@@ -134,6 +161,7 @@ class Operations {
   cli::TopOptions top_;
   cli::LogOptions logs_;
   cli::DrainOptions drain_;
+  cli::SteerOptions steer_;
   std::string directory_ = ".";
   cli::Flags flags_;
 };

@@ -1,0 +1,4 @@
+offramp_module(analysis
+  SOURCES analyst.cpp refinery.cpp workshop.cpp
+  USES offramp_config offramp_operators offramp_reading
+  PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,99 @@
+#include "daemon/analysis/analyst.hpp"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "daemon/reading/block_supply.hpp"
+#include "proto/names.hpp"
+
+namespace offramp::analysis {
+namespace {
+
+class Members final : public operators::Fellows {
+ public:
+  Members(core::MemberId self, const core::action::Analyse& order, const Analyst::Exchange& exchange)
+      : self_(self), order_(order), exchange_(exchange) {}
+
+  core::MemberId self() const override { return self_; }
+  operators::Exchanged exchange(std::uint64_t round, core::Summary summary) override {
+    const core::Step& step = *order_.step;
+    const auto rank_count = static_cast<std::uint32_t>(order_.is_skipped ? 0 : step.ended_ranks.size());
+    return exchange_({{step.number, round}, std::move(summary), self_, rank_count});
+  }
+
+ private:
+  core::MemberId self_;
+  const core::action::Analyse& order_;
+  const Analyst::Exchange& exchange_;
+};
+
+std::shared_ptr<const core::Step> by_source(core::MemberId self, const std::shared_ptr<const core::Step>& own) {
+  const std::shared_ptr<core::Step> step = core::merge({{self, own}}, own->rank_count);
+  step->number = own->number;
+  step->time = own->time;
+  step->missing_ranks.clear();
+  return step;
+}
+
+}  // namespace
+
+Analyst::Analyst(const output::Backends& backends, std::shared_ptr<output::RunOutputs> outputs,
+                 core::MemberId self, const std::string& /*node*/)
+    : backends_(backends), outputs_(std::move(outputs)), self_(self), analyser_(outputs_->config()) {}
+
+operators::Checkpoint Analyst::checkpoint(std::int64_t step) const {
+  return {step,
+          [this, step](std::uint32_t output, const std::string& name) {
+            return backends_.format.inquire(outputs_->checked_file(output, step), name).shape;
+          },
+          [this, step](std::uint32_t output, const std::string& name, const core::Box& box, std::span<std::byte> to) {
+            backends_.format.read(outputs_->checked_file(output, step), name, Type::float64, box, to);
+          }};
+}
+
+Analyst::Report Analyst::analyse(const core::action::Analyse& order, const output::OwnSegments& own,
+                                 const Lender& lender, const Exchange& exchange) {
+  Report report;
+  operators::Findings findings;
+  try {
+    const reading::BlockSupply supply(self_, order.step, own);
+    Workshop workshop(supply.segments(), lender);
+    Members members(self_, order, exchange);
+    const std::shared_ptr<const core::Step> step = by_source(self_, order.step);
+    operators::Occasion occasion{*step, order.due, order.is_skipped, order.is_pressed};
+    if (!std::exchange(has_begun_, true) && order.resumed_from) occasion.resumed = checkpoint(*order.resumed_from);
+    findings = analyser_.analyse(occasion, workshop, members);
+    workshop.localise(findings.results, false);
+    report = {{std::move(findings.results), findings.forced, findings.untriggered}, workshop.loans(), findings.warnings};
+  } catch (const std::exception& error) {
+    report.results.step.faults = {fmt::format("its analysis has failed ({})", error.what())};
+    report.warnings = {fmt::format("an analysis has failed: {}", error.what())};
+  }
+  report.results.step.number = order.step->number;
+  try {
+    save(*order.step, findings);
+  } catch (const std::exception& error) {
+    report.warnings.push_back(fmt::format("a picture or a curve is not saved: {}", error.what()));
+  }
+  return report;
+}
+
+void Analyst::save(const core::Step& step, const operators::Findings& findings) const {
+  output::FileSystem& files = backends_.files;
+  const output::Path& directory = outputs_->config().outputs[0].directory;
+  if (!findings.curves.empty()) {
+    nlohmann::ordered_json line{{"run", outputs_->id()}, {"step", step.number}, {"time", step.time}};
+    for (const auto& [name, value] : findings.curves) line["values"][name] = value;
+    files.append(directory / (outputs_->name() + ".curves.jsonl"), line.dump() + "\n");
+  }
+  if (!findings.pictures.empty()) files.make_directories(directory / "pictures");
+  for (const operators::Picture& picture : findings.pictures) {
+    if (const char* fault = proto::file_stem_fault(picture.name)) {
+      throw Error(Status::argument, fmt::format("the name '{}' {}", picture.name, fault));
+    }
+    files.replace(directory / "pictures" / fmt::format("{}-{:08}.png", picture.name, step.number), picture.png, false);
+  }
+}
+
+}  // namespace offramp::analysis

@@ -1,0 +1,63 @@
+#include "daemon/analysis/refinery.hpp"
+
+#include <algorithm>
+
+#include "daemon/config/load.hpp"
+#include "daemon/operators/filters.hpp"
+
+namespace offramp::analysis {
+namespace {
+
+void make_edition(const RefineJob& job, Refinement& made) {
+  const auto& order = std::get<core::task::Refine>(job.task.what);
+  const bool is_for_reader = job.task.file.output >= core::first_reader_channel;
+  std::vector<config::Filter> filters;
+  for (const std::uint32_t filter : order.filters) filters.push_back(job.config.filters.at(filter));
+  if (!order.text.empty()) std::ranges::move(config::load_filters(order.text), std::back_inserter(filters));
+
+  const std::shared_ptr<core::Step> input = core::merge(order.holdings, job.rank_count);
+  input->number = job.task.file.step;
+  input->time = order.time;
+  input->missing_ranks.clear();
+  reading::BlockSupply supply(job.self, job.task.own, job.own, job.task.tables, job.remote);
+  Workshop workshop(supply.segments(), job.lender, order.memory_bytes);
+  // What a stager says of a variable wins over what the node said.
+  const std::uint32_t description_key = proto::max_ranks * (job.task.tables.empty() ? 2 : 3);
+  core::Step edition = operators::apply({job.config, filters, order.patterns, order.thinning, description_key},
+                                        *input, workshop);
+  // A file records what it lacks, but a reader would see only a missing variable.
+  for (const std::string& fault : edition.faults) {
+    if (is_for_reader && std::ranges::count(input->faults, fault) == 0) throw Error(Status::argument, fault);
+  }
+  workshop.localise(edition, order.copies);
+  supply.confirm();
+  made.worked.edition = std::make_shared<const core::Step>(std::move(edition));
+  made.loans = workshop.loans();
+}
+
+}  // namespace
+
+Refinement refine(const RefineJob& job) {
+  Refinement made;
+  try {
+    make_edition(job, made);
+  } catch (const output::Unreachable& error) {
+    made.worked.unreachable = error.member();
+    made.worked.result.error = error.what();
+  } catch (const std::bad_alloc&) {
+    made.worked.result.error = "the daemon is out of memory";
+  } catch (const std::exception& error) {
+    made.worked.result.error = error.what();
+  }
+  return made;
+}
+
+std::vector<config::Filter> filters_for_reader(const config::Config& config, const std::string& text) {
+  std::vector<config::Filter> filters;
+  std::ranges::copy_if(config.filters, std::back_inserter(filters),
+                       [](const config::Filter& filter) { return (filter.sinks & stream_bit) != 0; });
+  std::ranges::move(config::load_filters(text), std::back_inserter(filters));
+  return filters;
+}
+
+}  // namespace offramp::analysis

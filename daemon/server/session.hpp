@@ -1,0 +1,49 @@
+// What a daemon keeps for the readers that are attached to it.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "daemon/core/messages.hpp"
+#include "daemon/reading/block_supply.hpp"
+#include "daemon/reading/stored_steps.hpp"
+
+namespace offramp::server {
+
+// One reader. While it has a job, the desk and the files are that worker's.
+struct Session {
+  reading::Desk desk;
+  std::unique_ptr<reading::StoredSteps> files;  // or else it is live
+
+  core::RunId run = 0;
+  core::message::Request wish;
+  std::uint8_t when_slow = 0;
+  std::uint32_t question = 0;  // the Subscribe or Next that waits
+  bool is_welcome = false;
+  bool has_asked = false;  // for a step that has yet to be shown
+  double heard_s = 0;
+  core::message::Reply offer;
+  std::optional<core::message::Reply> verdict;
+
+  std::map<core::MemberId, std::shared_ptr<const core::Step>> holdings;  // the last of each
+  core::Holdings listed;
+  std::shared_ptr<const reading::Catalogue> catalogue;  // of those
+  std::vector<core::SegmentId> leased;
+  std::shared_ptr<reading::Remote> remote;
+};
+
+// A run that has readers here. This daemon is one of its members, or else a guest.
+struct Visit {
+  std::set<core::ClientId> readers;
+  std::shared_ptr<const config::Config> config;  // nullptr while a guest waits for the keys
+  std::uint32_t rank_count = 0;
+  core::MemberId self = 0;
+  std::shared_ptr<peers::Contacts> contacts;
+  std::shared_ptr<std::atomic<bool>> is_over = std::make_shared<std::atomic<bool>>(false);
+};
+
+}  // namespace offramp::server
