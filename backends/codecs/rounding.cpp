@@ -46,7 +46,9 @@ class KeepBits {
     // Just below overflow the mantissa is nearly 2, so truncating keeps the same relative bound.
     const Real rounded = std::abs(nearest) <= Limits<Stored>::max() ? nearest : truncated;
     const Real size = std::abs(value);
-    const bool normal = (size >= Limits<Stored>::min()) & (size <= Limits<Real>::max());
+    const bool is_large_enough = size >= Limits<Stored>::min();
+    const bool is_finite = size <= Limits<Real>::max();
+    const bool normal = is_large_enough & is_finite;  // with no branch, so that it is vectorised
     return static_cast<Stored>(normal ? rounded : value);
   }
 

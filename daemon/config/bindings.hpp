@@ -79,7 +79,7 @@ auto& part_of(SomeEntry& entry) {
 
 // read takes a Field and gives the member's value; show takes that and gives a Value.
 template <class Part, class Member, class Read, class Show>
-Binding bind_member(std::string type, Member Part::*member, Read read, Show show) {
+Binding bind_member(std::string type, Member Part::*member, const Read& read, const Show& show) {
   return {std::move(type),
           [=](const Field& field, Entry& entry) {
             part_of<Part>(entry).*member = static_cast<Member>(read(field));

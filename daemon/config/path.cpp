@@ -69,7 +69,7 @@ std::string expand(const Field& field, std::string_view rest) {
 }  // namespace
 
 std::filesystem::path read_path(const Field& field) {
-  const std::string typed = field.text();
+  std::string typed = field.text();
   if (trim(typed).empty()) field.fail("the path is empty; write \".\" for the working directory");
   if (std::any_of(typed.begin(), typed.end(), [](unsigned char byte) { return byte < 0x20; })) {
     field.fail("the path has a control character; write / between folders, not a backslash");

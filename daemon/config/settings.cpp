@@ -51,7 +51,9 @@ std::vector<Setting> make_settings() {
   constexpr Section mesh = Section::mesh;
   return {
     {daemon, "cores", integer(&Daemon::cores, 0, 1024), "",
-     "Dedicated cores on each node. With 0, output is synchronous."},
+     "Dedicated cores on each node. With 0, and no `nodes`, output is synchronous: `end_step` "
+     "waits until the step is durable, and so for the other ranks. If they make no progress for "
+     "`close_timeout`, it returns `OFFRAMP_TIMEOUT`."},
     {daemon, "nodes", integer(&Daemon::nodes, 0, 65'536), "",
      "Dedicated nodes, whose daemons (the stagers) pull the data and write it."},
     {daemon, "analysis_cores", integer(&Daemon::analysis_cores, 0, 1023), "",

@@ -62,7 +62,7 @@ std::optional<double> parse_duration(std::string_view text) {
     return std::find(names.begin(), names.end(), typed) != names.end();
   };
   if (is({"ms"})) return *count / 1000;
-  if (is({"", "s", "sec", "secs", "second", "seconds"})) return *count;
+  if (is({"", "s", "sec", "secs", "second", "seconds"})) return count;
   if (is({"m", "min", "mins", "minute", "minutes"})) return *count * 60;
   if (is({"h", "hr", "hour", "hours"})) return *count * 3600;
   return std::nullopt;

@@ -244,10 +244,9 @@ std::optional<Loss> Run::settle(std::uint32_t index, const Outcome& outcome) {
 
   const bool failed = outcome.state == StepState::failed;
   if (!failed && outcome.state != StepState::partial) return std::nullopt;
-  const Loss loss{
-      failed ? Status::storage : Status::partial,
-      fmt::format("step {} of output '{}' {}: {}", outcome.step, policy_.outputs[index].name,
-                  failed ? "is lost" : "is partial", outcome.reason)};
+  Loss loss{failed ? Status::storage : Status::partial,
+            fmt::format("step {} of output '{}' {}: {}", outcome.step, policy_.outputs[index].name,
+                        failed ? "is lost" : "is partial", outcome.reason)};
   if (first_loss_.status == Status::ok) first_loss_ = loss;
   return loss;
 }

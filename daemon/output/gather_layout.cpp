@@ -90,6 +90,7 @@ FileLayout gather_layout(const PartMeans& means, const core::Plan& plan,
                          const std::vector<core::PartResult>& results,
                          const std::string& parts_folder, std::vector<std::string>& faults) {
   std::vector<DatasetLayout> datasets;
+  datasets.reserve(plan.contents.datasets.size());
   for (const core::Dataset& dataset : plan.contents.datasets) {
     datasets.push_back(core::is_inline(dataset) ? read_inline(dataset, means.segments)
                                                 : lay_out(means.codecs, means.job, dataset,

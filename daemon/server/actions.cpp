@@ -24,7 +24,7 @@ void Server::feed(core::Event event) {
     monitor_.see(events_.front(), now_s);
     for (core::Action& next : core_->handle(std::move(events_.front()), now_s)) {
       monitor_.see(next, now_s);
-      std::visit([this](auto& alternative) { act(alternative); }, next);
+      std::visit([this](auto& alternative) { this->act(alternative); }, next);
     }
   }
   monitor_.see_rest(core_->arena().held_bytes());

@@ -194,7 +194,7 @@ def test_a_daemon_that_stays_stopped_is_given_up_after_close_timeout(sandbox):
         write_steps(job, 0)
         with stopped(sandbox.status()["pid"]):
             for call in lambda: job[0].flush(-1.0), job[0].close:
-                with fails(DAEMON, "close_timeout", "may be stopped"):
+                with fails(DAEMON, "not answered in time", "may be stopped"):
                     job.later(call).result(timeout=20)
     sandbox.wait_for_daemons_to_leave()
     assert_whole(sandbox, 1, 0)

@@ -371,5 +371,7 @@ def test_a_synchronous_step_gives_up_on_a_rank_that_passed_it_over_and_loses_not
         field.write(job[0], field.values(0))
         assert job[0].end_step() == TIMEOUT
         assert "rank 1 has not ended step 0" in job[0].error
-        job.all_fail(lambda rank: rank.close(), PARTIAL)
+        job[1].close()
+        with fails(PARTIAL, "rank 1 never ended it"):
+            job[0].close()
     assert_same(stored(sandbox, 0, "u", partial=True), field.values(0, without=[1]))

@@ -274,14 +274,15 @@ def test_the_node_judges_a_request_again_and_no_failure_drains_it(cluster, ann):
     assert ann.output() == "ran\n"
     assert "--offramp-cores=99: this site allows at most 2" in cluster.log()
 
-    # No daemon takes a rendezvous with such a name.
+    # The ranks' daemon takes no rendezvous with such a name.
     odd = ann.dir / "two\nlines"
     ann.run("mkdir", odd)
-    ann.run(*ann.sbatch("--nodes=2", "--offramp-nodes=1", f"--chdir={odd}", text="echo ran"))
+    flags = ["--nodes=2", *TWO_CORES, "--offramp-nodes=1", f"--chdir={odd}"]
+    ann.run(*ann.sbatch(*flags, text="echo ran"))
     cluster.wait_until_idle()
     assert (odd / "job.out").read_text() == "ran\n"
-    logs = [path.read_text() for path in odd.glob("offramp-*.log")]
-    assert len(logs) == 2 and all("control character" in log for log in logs)
+    (log,) = odd.glob("offramp-*.log")
+    assert "control character" in log.read_text()
 
 
 def without_plugin(cluster, account):

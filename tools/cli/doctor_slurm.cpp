@@ -36,7 +36,7 @@ fs::path find_config() {
 class Settings {
  public:
   Settings() {
-    // NOLINTNEXTLINE(cert-env33-c): the command is a constant
+    // NOLINTNEXTLINE(bugprone-command-processor): the command is a constant
     std::FILE* answer = popen("timeout 10 scontrol show config 2>&1 </dev/null", "re");
     if (answer == nullptr) return;
     for (std::array<char, 4096> line{}; std::fgets(line.data(), line.size(), answer) != nullptr;) {

@@ -42,6 +42,7 @@ std::string bash_case(const std::string& pattern, const Command& command) {
   std::vector<std::string> names;
   std::string values;
   std::string otherwise;
+  names.reserve(command.commands.size());
   for (const Command& below : command.commands) names.push_back(below.name);
   if (!names.empty()) otherwise = fmt::format("-W '{}'", fmt::join(names, " "));
   for (const Argument& argument : command.arguments) {

@@ -90,6 +90,7 @@ struct Stored {
 
   std::vector<unsigned> filter_ids() const {
     std::vector<unsigned> ids;
+    ids.reserve(filters.size());
     for (const Filter& filter : filters) {
       ids.push_back(filter.id);
     }
