@@ -12,13 +12,15 @@ namespace {
 
 class Members final : public operators::Fellows {
  public:
-  Members(core::MemberId self, const core::action::Analyse& order, const Analyst::Exchange& exchange)
+  Members(core::MemberId self, const core::action::Analyse& order,
+          const Analyst::Exchange& exchange)
       : self_(self), order_(order), exchange_(exchange) {}
 
   core::MemberId self() const override { return self_; }
   operators::Exchanged exchange(std::uint64_t round, core::Summary summary) override {
     const core::Step& step = *order_.step;
-    const auto rank_count = static_cast<std::uint32_t>(order_.is_skipped ? 0 : step.ended_ranks.size());
+    const auto rank_count =
+        static_cast<std::uint32_t>(order_.is_skipped ? 0 : step.ended_ranks.size());
     return exchange_({{step.number, round}, std::move(summary), self_, rank_count});
   }
 
@@ -28,7 +30,8 @@ class Members final : public operators::Fellows {
   const Analyst::Exchange& exchange_;
 };
 
-std::shared_ptr<const core::Step> by_source(core::MemberId self, const std::shared_ptr<const core::Step>& own) {
+std::shared_ptr<const core::Step> by_source(core::MemberId self,
+                                            const std::shared_ptr<const core::Step>& own) {
   const std::shared_ptr<core::Step> step = core::merge({{self, own}}, own->rank_count);
   step->number = own->number;
   step->time = own->time;
@@ -39,16 +42,22 @@ std::shared_ptr<const core::Step> by_source(core::MemberId self, const std::shar
 }  // namespace
 
 Analyst::Analyst(const output::Backends& backends, std::shared_ptr<output::RunOutputs> outputs,
-                 core::MemberId self, const std::string& /*node*/)
-    : backends_(backends), outputs_(std::move(outputs)), self_(self), analyser_(outputs_->config()) {}
+                 core::MemberId self, const std::string& node)
+    : backends_(backends),
+      outputs_(std::move(outputs)),
+      self_(self),
+      analyser_(outputs_->config()),
+      plugins_(outputs_->config(), outputs_->name(), node) {}
 
 operators::Checkpoint Analyst::checkpoint(std::int64_t step) const {
   return {step,
           [this, step](std::uint32_t output, const std::string& name) {
             return backends_.format.inquire(outputs_->checked_file(output, step), name).shape;
           },
-          [this, step](std::uint32_t output, const std::string& name, const core::Box& box, std::span<std::byte> to) {
-            backends_.format.read(outputs_->checked_file(output, step), name, Type::float64, box, to);
+          [this, step](std::uint32_t output, const std::string& name, const core::Box& box,
+                       std::span<std::byte> to) {
+            backends_.format.read(outputs_->checked_file(output, step), name, Type::float64, box,
+                                  to);
           }};
 }
 
@@ -58,14 +67,34 @@ Analyst::Report Analyst::analyse(const core::action::Analyse& order, const outpu
   operators::Findings findings;
   try {
     const reading::BlockSupply supply(self_, order.step, own);
-    Workshop workshop(supply.segments(), lender);
+    std::erase_if(borrowed_, [](const auto& entry) { return entry.second.expired(); });
+    Workshop workshop(supply.segments(), [&](std::uint64_t size_bytes, bool may_be_memory) {
+      Loan loan = lender(size_bytes, may_be_memory);
+      borrowed_[loan.segment] = loan.bytes;
+      return loan;
+    });
     Members members(self_, order, exchange);
     const std::shared_ptr<const core::Step> step = by_source(self_, order.step);
     operators::Occasion occasion{*step, order.due, order.is_skipped, order.is_pressed};
-    if (!std::exchange(has_begun_, true) && order.resumed_from) occasion.resumed = checkpoint(*order.resumed_from);
+    if (!std::exchange(has_begun_, true) && order.resumed_from)
+      occasion.resumed = checkpoint(*order.resumed_from);
     findings = analyser_.analyse(occasion, workshop, members);
     workshop.localise(findings.results, false);
-    report = {{std::move(findings.results), findings.forced, findings.untriggered}, workshop.loans(), findings.warnings};
+    if (!outputs_->config().plugins.empty()) {
+      const auto shown =
+          std::make_shared<const core::Step>(core::with_results(*order.step, findings.results));
+      output::OwnSegments segments = own;
+      for (const auto& [segment, bytes] : borrowed_) {
+        if (const auto alive = bytes.lock()) segments[segment] = alive;
+      }
+      plugins_.run(
+          {occasion, by_source(self_, shown),
+           std::make_shared<reading::BlockSupply>(self_, shown, std::move(segments)), order.events},
+          findings, workshop, members);
+    }
+    report = {{std::move(findings.results), findings.forced, findings.untriggered},
+              workshop.loans(),
+              findings.warnings};
   } catch (const std::exception& error) {
     report.results.step.faults = {fmt::format("its analysis has failed ({})", error.what())};
     report.warnings = {fmt::format("an analysis has failed: {}", error.what())};
@@ -83,7 +112,8 @@ void Analyst::save(const core::Step& step, const operators::Findings& findings) 
   output::FileSystem& files = backends_.files;
   const output::Path& directory = outputs_->config().outputs[0].directory;
   if (!findings.curves.empty()) {
-    nlohmann::ordered_json line{{"run", outputs_->id()}, {"step", step.number}, {"time", step.time}};
+    nlohmann::ordered_json line{
+        {"run", outputs_->id()}, {"step", step.number}, {"time", step.time}};
     for (const auto& [name, value] : findings.curves) line["values"][name] = value;
     files.append(directory / (outputs_->name() + ".curves.jsonl"), line.dump() + "\n");
   }
@@ -92,7 +122,8 @@ void Analyst::save(const core::Step& step, const operators::Findings& findings) 
     if (const char* fault = proto::file_stem_fault(picture.name)) {
       throw Error(Status::argument, fmt::format("the name '{}' {}", picture.name, fault));
     }
-    files.replace(directory / "pictures" / fmt::format("{}-{:08}.png", picture.name, step.number), picture.png, false);
+    files.replace(directory / "pictures" / fmt::format("{}-{:08}.png", picture.name, step.number),
+                  picture.png, false);
   }
 }
 

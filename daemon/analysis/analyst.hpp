@@ -1,5 +1,5 @@
-// One member's analysis of a run, step by step: the built-in analyses, the plugins, and the files of
-// pictures and curves. Every call may block. One thread at a time.
+// One member's analysis of a run, step by step: the built-in analyses, the plugins, and the files
+// of pictures and curves. Every call may block. One thread at a time.
 #pragma once
 
 #include <functional>
@@ -10,6 +10,7 @@
 #include "daemon/analysis/workshop.hpp"
 #include "daemon/operators/analyser.hpp"
 #include "daemon/output/run_outputs.hpp"
+#include "daemon/plugins/plugins.hpp"
 
 namespace offramp::analysis {
 
@@ -24,12 +25,12 @@ class Analyst {
     std::vector<std::string> warnings;
   };
 
-  Analyst(const output::Backends& backends, std::shared_ptr<output::RunOutputs> outputs, core::MemberId self,
-          const std::string& node);
+  Analyst(const output::Backends& backends, std::shared_ptr<output::RunOutputs> outputs,
+          core::MemberId self, const std::string& node);
 
   // Never throws: a failure is a fault of the step.
-  Report analyse(const core::action::Analyse& order, const output::OwnSegments& own, const Lender& lender,
-                 const Exchange& exchange);
+  Report analyse(const core::action::Analyse& order, const output::OwnSegments& own,
+                 const Lender& lender, const Exchange& exchange);
 
  private:
   operators::Checkpoint checkpoint(std::int64_t step) const;
@@ -39,6 +40,9 @@ class Analyst {
   std::shared_ptr<output::RunOutputs> outputs_;
   core::MemberId self_;
   operators::Analyser analyser_;
+  plugins::Plugins plugins_;
+  // An analysis may keep a loan from step to step, and put a result in it.
+  std::map<core::SegmentId, std::weak_ptr<const output::SegmentBytes>> borrowed_;
   bool has_begun_ = false;
 };
 

@@ -13,7 +13,8 @@ void make_edition(const RefineJob& job, Refinement& made) {
   const bool is_for_reader = job.task.file.output >= core::first_reader_channel;
   std::vector<config::Filter> filters;
   for (const std::uint32_t filter : order.filters) filters.push_back(job.config.filters.at(filter));
-  if (!order.text.empty()) std::ranges::move(config::load_filters(order.text), std::back_inserter(filters));
+  if (!order.text.empty())
+    std::ranges::move(config::load_filters(order.text), std::back_inserter(filters));
 
   const std::shared_ptr<core::Step> input = core::merge(order.holdings, job.rank_count);
   input->number = job.task.file.step;
@@ -23,11 +24,14 @@ void make_edition(const RefineJob& job, Refinement& made) {
   Workshop workshop(supply.segments(), job.lender, order.memory_bytes);
   // What a stager says of a variable wins over what the node said.
   const std::uint32_t description_key = proto::max_ranks * (job.task.tables.empty() ? 2 : 3);
-  core::Step edition = operators::apply({job.config, filters, order.patterns, order.thinning, description_key},
-                                        *input, workshop);
+  core::Step edition =
+      operators::apply({job.config, filters, order.patterns, order.thinning, description_key,
+                        is_for_reader ? stream_bit : output_bit(job.task.file.output)},
+                       *input, workshop);
   // A file records what it lacks, but a reader would see only a missing variable.
   for (const std::string& fault : edition.faults) {
-    if (is_for_reader && std::ranges::count(input->faults, fault) == 0) throw Error(Status::argument, fault);
+    if (is_for_reader && std::ranges::count(input->faults, fault) == 0)
+      throw Error(Status::argument, fault);
   }
   workshop.localise(edition, order.copies);
   supply.confirm();
@@ -52,10 +56,12 @@ Refinement refine(const RefineJob& job) {
   return made;
 }
 
-std::vector<config::Filter> filters_for_reader(const config::Config& config, const std::string& text) {
+std::vector<config::Filter> filters_for_reader(const config::Config& config,
+                                               const std::string& text) {
   std::vector<config::Filter> filters;
-  std::ranges::copy_if(config.filters, std::back_inserter(filters),
-                       [](const config::Filter& filter) { return (filter.sinks & stream_bit) != 0; });
+  std::ranges::copy_if(
+      config.filters, std::back_inserter(filters),
+      [](const config::Filter& filter) { return (filter.sinks & stream_bit) != 0; });
   std::ranges::move(config::load_filters(text), std::back_inserter(filters));
   return filters;
 }

@@ -15,7 +15,6 @@ using Asked = message::Request::Kind;
 using Told = message::Reply::Kind;
 
 constexpr double check_readers_s = 0.5;
-constexpr std::size_t max_wishes = 64;
 
 // Patterns that select all that any of the lists does, and perhaps more.
 std::string unite(const std::set<std::string_view>& lists) {
@@ -82,17 +81,15 @@ void Audience::subscribe(const Address& address, const message::Request& request
   group.moved_s = now_s;
   group.readers[address] = {request.patterns, request.inputs, now_s};
   group_of_[address] = request.group;
-  if (group.absent_count == 0) group.wishes = {{request.filters, ask_ranks()}};
+  group.filters = request.filters;
+  if (group.absent_count == 0) group.ticket = ask_ranks();
 }
 
+// It is greeted anew when the ranks know what to hand over.
 void Audience::push(Group& group, Reader& reader, const message::Request& request) {
-  if (group.wishes.empty()) return;
-  if (std::exchange(reader.inputs, request.inputs) == request.inputs) {
-    group.wishes.back().filters = request.filters;
-    return;
-  }
-  if (group.wishes.size() == max_wishes) group.wishes.pop_back();
-  group.wishes.push_back({request.filters, ask_ranks()});
+  group.filters = request.filters;
+  reader.is_greeted = false;
+  if (std::exchange(reader.inputs, request.inputs) != request.inputs) group.ticket = ask_ranks();
 }
 
 std::uint64_t Audience::ask_ranks() {
@@ -130,9 +127,10 @@ void Audience::dismiss_all(const std::string& reason) {
 void Audience::note_commits() {
   for (const Steering::Committed& done : steering_.take_committed()) {
     for (auto& [id, group] : groups_) {
-      for (Wish& wish : group.wishes) {
-        if (wish.ticket == done.ticket) wish.after = done.after;
-      }
+      if (group.ticket != done.ticket) continue;
+      group.ticket = 0;
+      group.after = std::min(group.after, done.after);
+      group.stale_through = done.after;
     }
   }
 }
@@ -157,10 +155,7 @@ void Audience::on(const message::Gathered& gathered, double now_s) {
 }
 
 void Audience::enqueue(Group& group, std::int64_t step) {
-  if (group.wishes.empty() || step <= group.wishes.front().after.value_or(finished) ||
-      step % group.every != 0) {
-    return;
-  }
+  if (step <= group.after || step % group.every != 0) return;
   if (offers_.at(step).ended_count != policy_.rank_count) {
     ++group.skipped_count;
     return;
@@ -186,7 +181,7 @@ void Audience::on(const message::Crowded& crowded) {
 }
 
 void Audience::serve(std::uint64_t id, Group& group) {
-  if (!group.wishes.empty() && (group.wishes.front().after || steering_.awaits_readers())) {
+  if (group.absent_count == 0 && (group.ticket == 0 || steering_.awaits_readers())) {
     for (auto& [address, reader] : group.readers) {
       if (!std::exchange(reader.is_greeted, true)) reply(address, {Told::welcome});
     }
@@ -198,9 +193,10 @@ void Audience::serve(std::uint64_t id, Group& group) {
   if (group.editions_left > 0) return;
   if (all(&Reader::has_open, false)) group.open_step = -1;
   if (!all(&Reader::wants, true) || !is_gathered_) return;
-  // Those that a lost node had a part of.
+  // Such as those that a lost node had a part of.
   group.skipped_count += std::erase_if(group.queue, [&](std::int64_t step) {
-    return !offers_.contains(step) || offers_.at(step).ended_count != policy_.rank_count;
+    return !offers_.contains(step) || offers_.at(step).ended_count != policy_.rank_count ||
+           (!group.blocks && step <= group.stale_through);
   });
   if (!group.queue.empty()) begin_edition(group);
   if (!group.queue.empty() || !finished_s_) return;
@@ -217,9 +213,6 @@ void Audience::serve(std::uint64_t id, Group& group) {
 
 void Audience::begin_edition(Group& group) {
   const std::int64_t step = group.open_step = group.queue.front();
-  while (group.wishes.size() > 1 && group.wishes[1].after.value_or(finished) < step) {
-    group.wishes.pop_front();
-  }
   message::Refine order{{group.channel, step, team_.epoch(), team_.seat()}};
   std::set<std::string_view> patterns;
   for (const auto& [address, reader] : group.readers) {
@@ -227,7 +220,7 @@ void Audience::begin_edition(Group& group) {
     order.is_exposed |= address.first != team_.self();
   }
   order.refine.patterns = unite(patterns);
-  order.refine.text = group.wishes.front().filters;
+  order.refine.text = group.filters;
   for (std::uint32_t i = 0; i < policy_.filters.size(); ++i) {
     if ((policy_.filters[i].sinks & stream_bit) != 0) order.refine.filters.push_back(i);
   }

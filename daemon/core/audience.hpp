@@ -50,19 +50,16 @@ class Audience {
     bool has_open = false;
     Latest known = {};  // what its gateway was last sent
   };
-  // What a group asked for. It holds for the steps that ranks began after they had learnt of it.
-  struct Wish {
-    std::string filters;
-    std::uint64_t ticket = 0;
-    std::optional<std::int64_t> after = {};
-  };
   struct Group {
     std::uint32_t channel = 0;
     std::uint32_t absent_count = 0;  // of its ranks, those that have yet to attach
     std::int64_t every = 1;
     bool blocks = false;
     std::map<Address, Reader> readers = {};
-    std::deque<Wish> wishes = {};
+    std::string filters = {};
+    std::uint64_t ticket = 0;         // of what it has asked of the ranks, until they have agreed
+    std::int64_t after = finished;    // it gets the steps after this one
+    std::int64_t stale_through = -1;  // these may lack what its filters now read
     std::deque<std::int64_t> queue = {};
     std::uint64_t given_count = 0;
     std::uint64_t skipped_count = 0;

@@ -200,10 +200,8 @@ void Run::agree(std::int64_t frontier, double now_s) {
 void Run::add_results(const Results& results) {
   const auto found = steps_.find(results.step.number);
   Pending& pending = found->second;
-  const auto step = std::make_shared<Step>(*pending.step);
-  for (const Block& block : results.step.blocks) arena_.hold(step->blocks.emplace_back(block));
-  step->descriptions.insert(results.step.descriptions.begin(), results.step.descriptions.end());
-  step->faults = results.step.faults;
+  const auto step = std::make_shared<Step>(with_results(*pending.step, results.step));
+  for (const Block& block : results.step.blocks) arena_.hold(block);
   step->results_only = results.forced & (~pending.unsettled | results.untriggered);
   pending.step = step;
   pending.holds_space |= !results.step.blocks.empty();

@@ -26,6 +26,18 @@ bool has_same_blocks(const Step& a, const Step& b) {
          });
 }
 
+Step with_results(Step step, const Step& results) {
+  step.blocks.insert(step.blocks.end(), results.blocks.begin(), results.blocks.end());
+  step.faults = results.faults;
+  for (const auto& [key, addition] : results.descriptions) {
+    std::shared_ptr<const Description>& known = step.descriptions[key];
+    const auto both = std::make_shared<Description>(known != nullptr ? *known : Description{});
+    both->merge(*addition);
+    known = both;
+  }
+  return step;
+}
+
 void add_segments(const Step& step, std::set<SegmentId>& segments) {
   for (const Block& block : step.blocks) {
     segments.insert(block.place.segment);

@@ -73,6 +73,8 @@ struct Results {
   OutputSet untriggered = 0;  // are not to store the ranks' blocks after all
 };
 
+Step with_results(Step step, const Step& results);
+
 // Whether a plan for one step serves the other: they differ only in values and places.
 bool has_same_blocks(const Step& a, const Step& b);
 

@@ -23,6 +23,7 @@ struct Session {
   core::message::Request wish;
   std::uint8_t when_slow = 0;
   std::uint32_t question = 0;  // the Subscribe or Next that waits
+  std::uint32_t push_question = 0;
   bool is_welcome = false;
   bool has_asked = false;  // for a step that has yet to be shown
   double heard_s = 0;

@@ -18,7 +18,8 @@ constexpr std::uint8_t slow_default = 0;  // as offramp_when_slow
 constexpr std::uint8_t slow_block = 2;
 
 std::string inputs_for(const config::Config& config, const core::message::Request& wish) {
-  return operators::inputs_of(config, analysis::filters_for_reader(config, wish.filters), wish.patterns);
+  return operators::inputs_of(config, analysis::filters_for_reader(config, wish.filters),
+                              wish.patterns);
 }
 
 }  // namespace
@@ -45,10 +46,12 @@ void Server::introduce_reader(core::ClientId id) {
   if (visit.config == nullptr) return;
   session.heard_s = os::now_s();
   session.wish.inputs = inputs_for(*visit.config, session.wish);
-  session.wish.blocks = session.when_slow == slow_default ? visit.config->stream.when_slow == config::WhenSlow::block
-                                                          : session.when_slow == slow_block;
+  session.wish.blocks = session.when_slow == slow_default
+                            ? visit.config->stream.when_slow == config::WhenSlow::block
+                            : session.when_slow == slow_block;
   if (visit.contacts != nullptr) {
-    session.remote = std::make_shared<reading::Remote>(reading::Remote{visit.contacts, visit.config->daemon.peer_timeout_s});
+    session.remote = std::make_shared<reading::Remote>(
+        reading::Remote{visit.contacts, visit.config->daemon.peer_timeout_s});
     session.wish.address = visit.contacts->transport().address();
   }
   request(session.run, id, session.wish);
@@ -56,10 +59,12 @@ void Server::introduce_reader(core::ClientId id) {
 
 void Server::push_filters(core::Asker asker, const std::string& filters) {
   Session& session = *session_of(asker.client);
-  core::message::Request pushed{.kind = Asked::push, .patterns = session.wish.patterns, .filters = filters};
+  core::message::Request pushed{
+      .kind = Asked::push, .patterns = session.wish.patterns, .filters = filters};
   pushed.inputs = inputs_for(*visits_.at(session.run).config, pushed);
-  if (!session.verdict) request(session.run, asker.client, pushed);
-  if (Connection* connection = connection_of(asker.client)) connection->answer(asker.question);
+  if (session.verdict) return connection_of(asker.client)->answer(asker.question);
+  session.push_question = asker.question;
+  request(session.run, asker.client, pushed);
 }
 
 void Server::let_go(Session& session) {
@@ -106,13 +111,18 @@ void Server::take_reply(core::RunId run, const core::message::Reply& reply) {
   if (session == nullptr || session->run != run || session->verdict) return;
   session->heard_s = os::now_s();
   if (reply.kind == Told::beat) return;
+  if (reply.kind != Told::step && session->push_question != 0) {
+    connection_of(id)->answer(std::exchange(session->push_question, 0));
+  }
+  if (reply.kind == Told::welcome && session->is_welcome) return;
   session->is_welcome |= reply.kind == Told::welcome;
   if (reply.kind == Told::end) {
     session->verdict = reply;
     if (session->remote != nullptr) session->remote->control->cancel();
     if (session->is_welcome) {
       send({id, 0}, [&](Builder& builder) {
-        return wire::CreateFault(builder, static_cast<int>(reply.status), builder.CreateString(fit_text(reply.text)),
+        return wire::CreateFault(builder, static_cast<int>(reply.status),
+                                 builder.CreateString(fit_text(reply.text)),
                                  static_cast<std::int64_t>(reply.skipped_count));
       });
     }
@@ -143,7 +153,8 @@ void Server::refuse_offer(core::ClientId id, const std::string& reason) {
   Session& session = *session_of(id);
   let_go(session);
   session.offer.status = Status::partial;
-  session.offer.text = fmt::format("step {} cannot be given to this reader: {}", session.offer.step, reason);
+  session.offer.text =
+      fmt::format("step {} cannot be given to this reader: {}", session.offer.step, reason);
   answer_reader(id, session.offer);
 }
 
@@ -151,7 +162,8 @@ void Server::refuse_offer(core::ClientId id, const std::string& reason) {
 void Server::list_offer(core::ClientId id, const std::shared_ptr<const core::Step>& own) {
   Session& session = *session_of(id);
   core::Holdings holdings;
-  for (const core::Share& share : session.offer.shares) holdings.emplace_back(share.member, session.holdings[share.member]);
+  for (const core::Share& share : session.offer.shares)
+    holdings.emplace_back(share.member, session.holdings[share.member]);
   if (std::ranges::any_of(holdings, [](const auto& entry) { return entry.second == nullptr; })) {
     return refuse_offer(id, "a node's blocks were never listed");
   }
@@ -163,7 +175,8 @@ void Server::list_offer(core::ClientId id, const std::shared_ptr<const core::Ste
     std::shared_ptr<const reading::Catalogue> catalogue;
     std::string error;
     try {
-      catalogue = std::make_shared<const reading::Catalogue>(core::merge(holdings, rank_count), config->description, patterns);
+      catalogue = std::make_shared<const reading::Catalogue>(core::merge(holdings, rank_count),
+                                                             config->description, patterns);
     } catch (const std::exception& failure) {
       error = failure.what();
     }
@@ -187,10 +200,12 @@ void Server::show_offer(core::ClientId id, const std::shared_ptr<const core::Ste
     if (share.member != self) tables.push_back(share.table);
   }
   try {
-    session.desk.show({session.catalogue,
-                       std::make_shared<reading::BlockSupply>(self, own, own != nullptr ? segments_.segments_of(*own) : output::OwnSegments(),
-                                                              std::move(tables), session.remote),
-                       offer.step, offer.time, offer.skipped_count});
+    session.desk.show(
+        {session.catalogue,
+         std::make_shared<reading::BlockSupply>(
+             self, own, own != nullptr ? segments_.segments_of(*own) : output::OwnSegments(),
+             std::move(tables), session.remote),
+         offer.step, offer.time, offer.skipped_count});
   } catch (const std::exception& error) {
     return refuse_offer(id, error.what());
   }
