@@ -140,7 +140,7 @@ everyone = comm.gather([number, calls])
 if comm.rank == 0:
     print(json.dumps(everyone))
 """
-    box.config(CONFIG.replace("every = 4", "every = 0"))
+    box.config(CONFIG.replace("every = 4", "every = 1000000"))
     command = [*mpirun(3), sys.executable, "-c", text]
     with subprocess.Popen(command, env=box.env, stdout=subprocess.PIPE, text=True) as job:
         try:
