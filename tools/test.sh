@@ -1,17 +1,20 @@
 #!/usr/bin/env bash
-# usage: tools/test.sh [--long] [--preset NAME] [-- PYTEST_ARGUMENT...]
+# usage: tools/test.sh [--long | --build-only] [--preset NAME] [-- PYTEST_ARGUMENT...]
 #
 # Installs what is missing, builds everything, and runs the unit and system tests.
 #   --long         run only the tests that take many minutes or gigabytes
+#   --build-only   run none
 #   --preset NAME  release (the default), debug, asan or tsan
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 long=false
+build_only=false
 preset=release
 while (($#)); do
   case $1 in
     --long) long=true ;;
+    --build-only) build_only=true ;;
     --preset=*) preset=${1#*=} ;;
     --preset)
       preset=${2:-}
@@ -34,7 +37,9 @@ say "Building the $preset preset"
 configure --preset "$preset"
 build "build/$preset"
 
-if $long; then
+if $build_only; then
+  exit
+elif $long; then
   # One at a time: each may want much of the machine's memory or disk.
   say "Long tests"
   "$venv/bin/pytest" "--build=build/$preset" --long "$@"
@@ -42,5 +47,5 @@ else
   say "Unit tests"
   ctest --preset "$preset" --parallel 2 --no-tests=error --progress
   say "System tests"
-  "$venv/bin/pytest" "--build=build/$preset" -n 2 "$@"
+  "$venv/bin/pytest" "--build=build/$preset" -n 3 "$@"
 fi
