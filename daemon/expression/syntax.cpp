@@ -122,11 +122,13 @@ class Parser {
     return add(Op::operand, number);
   }
 
-  int as_condition(int node, std::size_t position) const {
-    if (!is_condition(result_.nodes[node].op)) {
-      fail(position, "this is a number, not a condition: compare it");
+  int as_condition(int node, std::size_t position) {
+    if (is_condition(result_.nodes[node].op)) return node;
+    // What stopped the number short is the likelier mistake.
+    if (next() < text_.size() && peek() != ')' && peek() != ',' && peek_word() != "and" && peek_word() != "or") {
+      fail_expected("an operator");
     }
-    return node;
+    fail(position, "this is a number, not a condition: compare it");
   }
 
   int nested(int (Parser::*rule)()) {
@@ -144,8 +146,9 @@ class Parser {
   int logic(std::string_view word, Op op, int (Parser::*rule)()) {
     const std::size_t position = next();
     int left = (this->*rule)();
-    while (take_word(word)) {
+    while (peek_word() == word) {
       as_condition(left, position);
+      take(word);
       left = add(op, left, condition(rule));
     }
     return left;

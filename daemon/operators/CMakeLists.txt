@@ -3,10 +3,18 @@ offramp_module(fields
   SOURCES field.cpp view.cpp workbench.cpp
   USES offramp_config offramp_core offramp_expression)
 
+offramp_module(analyses
+  SOURCES accumulators.cpp analyser.cpp histogram.cpp pictures.cpp statistics.cpp task.cpp
+          trigger.cpp window.cpp
+  USES offramp_drawing offramp_fields)
+# Sums are vectorised by their `omp simd` marks, with no OpenMP runtime. A histogram's edges are
+# NumPy's only if no product and sum are fused.
+target_compile_options(offramp_analyses PRIVATE -fopenmp-simd -fno-trapping-math -ffp-contract=off)
+
 offramp_module(operators
   SOURCES filters.cpp filtering.cpp rows.cpp slabs.cpp
-  USES offramp_fields)
+  USES offramp_analyses offramp_fields)
 
-foreach(module fields operators)
+foreach(module analyses fields operators)
   target_compile_options(offramp_${module} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()

@@ -16,6 +16,10 @@ namespace offramp::operators {
 // Rounds from this on are left to the plugins, which run after the built-in analyses.
 inline constexpr std::uint64_t first_plugin_round = std::uint64_t{1} << 32;
 
+// In Step::descriptions, a member's results are described under this plus its number: after the
+// ranks, and before the filters.
+inline constexpr std::uint32_t first_result_key = proto::max_ranks;
+
 struct Picture {
   std::string name;
   std::string png;
@@ -34,7 +38,7 @@ struct Findings {
 };
 
 // A durable step of an earlier run. Both throw Error, with Status::not_found if it has no such
-// variable.
+// variable. They are copied, and may be called in a later step, if the first was skipped.
 struct Checkpoint {
   std::int64_t step = 0;
   std::function<core::Dims(std::uint32_t output, const std::string& name)> shape_of;
@@ -47,8 +51,8 @@ struct Checkpoint {
 struct Occasion {
   const core::Step& step;
   OutputSet due = 0;
-  bool is_skipped = false;  // on this node: the step has no blocks, or not all
-  bool is_pressed = false;  // a solver here has waited since the last step
+  bool is_skipped = false;                 // on this node: the step has no blocks, or not all
+  bool is_pressed = false;                 // a solver here has waited since the last step
   std::optional<Checkpoint> resumed = {};  // in the first step of a run that resumes
 };
 

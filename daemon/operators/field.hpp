@@ -27,7 +27,8 @@ class Field {
   // rest is of no use.
   const std::string& absent() const { return absent_; }
 
-  // The leading variable's, also the empty ones, but without the dimensions of its subscripts.
+  // The leading variable's, without the dimensions of its subscripts. None is empty, unless it is
+  // the only one.
   const Blocks& blocks() const { return blocks_; }
   const core::Block& first() const { return blocks_.front(); }
   std::size_t ndims() const { return first().box.count.size(); }

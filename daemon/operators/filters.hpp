@@ -21,7 +21,7 @@ struct Recipe {
   // Load shedding, after the filters: 0 keeps all, and each level about half of the one before.
   std::uint32_t thinning = 0;
   // Descriptions that it adds get a key in Step::descriptions from this on, above every rank's.
-  std::uint32_t description_key = proto::max_ranks;
+  std::uint32_t description_key = 2 * proto::max_ranks;
   // Results of analyses keep their bits, but lose stream_bit unless the patterns select them.
   // Those that then have none of these bits are left out.
   OutputSet sinks = ~OutputSet{0};

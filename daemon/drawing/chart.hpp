@@ -1,0 +1,35 @@
+// A grid of values as a picture: in colors, with a title, two axes and a labelled scale.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/config/config.hpp"
+
+namespace offramp::drawing {
+
+struct Axis {
+  std::string label;
+  double from = 0;  // at the outer edges of the first and the last cell
+  double to = 1;
+  int cell_count = 1;
+};
+
+struct Chart {
+  std::string title;
+  std::string caption;
+  std::string scale_label;
+  Axis across;
+  Axis up;
+  double aspect = 1;           // its width over its height
+  std::vector<double> values;  // row after row, from the bottom
+  std::vector<double> range;   // of the colors; empty: that of the values
+  bool is_log = false;
+  config::Colors colors = config::Colors::heat;
+  int size = 512;  // the pixels of the grid's longer side
+};
+
+// Throws Error.
+std::string png_of(const Chart& chart);
+
+}  // namespace offramp::drawing

@@ -1,0 +1,45 @@
+// One or two float64 for each element that a member holds of a field, kept from step to step.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/operators/analyser.hpp"
+#include "daemon/operators/field.hpp"
+
+namespace offramp::operators {
+
+class Accumulators {
+ public:
+  struct Slot {
+    core::Block block;    // with no place
+    std::size_t nth = 0;  // of its rank
+    std::span<std::int64_t> index;
+    std::array<std::span<double>, 2> planes;
+  };
+
+  // Zeros, with a slot for each of the field's blocks, unless it is empty.
+  Accumulators(Workbench& bench, const Field& field, std::size_t plane_count);
+
+  const std::vector<Slot>& slots() const { return slots_; }
+
+  // Whether a slot is for each of the field's blocks, in order, and none is left.
+  bool fits(Workbench& bench, const Field& field) const;
+
+  // Both return false if they could not fill every element.
+  bool copy_from(const Accumulators& other);
+  // A variable for each plane.
+  bool read_from(const Checkpoint& checkpoint, std::uint32_t output,
+                 std::span<const std::string> names);
+
+ private:
+  bool copy_rows(const Accumulators& other);
+  bool copy_boxes(const Slot& slot, const Accumulators& other) const;
+
+  Room room_;
+  std::vector<Slot> slots_;
+  std::size_t plane_count_;
+};
+
+}  // namespace offramp::operators

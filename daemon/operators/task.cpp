@@ -1,0 +1,90 @@
+#include "daemon/operators/task.hpp"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "daemon/config/operator_settings.hpp"
+
+namespace offramp::operators {
+
+const core::Section& Sections::at(const std::string& name) const {
+  static const core::Section none;
+  const auto found = summary_.find(prefix_ + name);
+  if (found == summary_.end()) return none;
+  if (found->second.is_spoilt) {
+    throw Error(Status::argument, "the nodes disagree on the shape of its variables");
+  }
+  return found->second;
+}
+
+void Sitting::warn(const config::Analysis& analysis, const std::string& sentence) {
+  findings.warnings.push_back(fmt::format("analysis '{}': {}", analysis.name, sentence));
+}
+
+void Sitting::publish(const config::Analysis& analysis, const std::string& name, Type type,
+                      core::Dims shape, std::vector<double> values, core::Notes notes) {
+  if (!is_keeper) return;
+  const std::vector<std::uint32_t>& ranks = occasion.step.ended_ranks;
+  const core::Block model{.rank =
+                              ranks.empty() ? 0 : *std::min_element(ranks.begin(), ranks.end())};
+  auto variable = std::make_shared<const core::Variable>(core::Variable{
+      name, type, static_cast<int>(shape.size()), 0,
+      analysis.outputs | analysis_bit | (name.starts_with("_offramp/") ? 0 : stream_bit)});
+  const auto fill = [type, values = std::move(values)](std::byte* to) {
+    for (const double value : values) {
+      if (type == Type::int64) {
+        const auto whole = static_cast<std::int64_t>(value);
+        std::memcpy(to, &whole, sizeof whole);
+      } else {
+        std::memcpy(to, &value, sizeof value);
+      }
+      to += sizeof value;
+    }
+  };
+  core::Box box = core::whole(shape);
+  jobs[name].push_back(
+      {reshaped(model, std::move(variable), std::move(shape), std::move(box)), fill});
+  notes.attributes["offramp_analysis"] = text_of(std::string(config::name_of(analysis.kind)));
+  if (!analysis.where.empty()) notes.attributes["offramp_where"] = text_of(analysis.where);
+  if (notes.attributes["units"].bytes.empty()) notes.attributes.erase("units");
+  results.describe(name, std::move(notes));
+}
+
+void Sitting::publish_scalar(const config::Analysis& analysis, const std::string& name, Type type,
+                             double value, const std::string& units) {
+  scalars[name] = value;
+  if (is_keeper) findings.curves.emplace_back(name, value);
+  publish(analysis, name, type, {}, {value}, {{{"units", text_of(units)}}});
+}
+
+std::vector<expression::Expression> expressions_of(const config::Analysis& analysis) {
+  std::vector<expression::Expression> all;
+  for (const std::string& name : analysis.variables) all.push_back(expression::variable(name));
+  std::vector<std::string> texts = analysis.expressions;
+  texts.insert(texts.end(), {analysis.weight, analysis.where});
+  for (const std::string& text : texts) {
+    if (!text.empty()) all.push_back(expression::parse(text, expression::Form::value));
+  }
+  return all;
+}
+
+const std::string& text_of(const config::Analysis& analysis, std::size_t quantity) {
+  return (analysis.variables.empty() ? analysis.expressions : analysis.variables).at(quantity);
+}
+
+std::string units_of(const config::Analysis& analysis, const Workbench& bench,
+                     std::size_t quantity) {
+  if (!analysis.units.empty() || analysis.variables.empty()) return analysis.units;
+  const core::Attributes& attributes = bench.notes(analysis.variables[quantity]).attributes;
+  const auto units = attributes.find("units");
+  return units != attributes.end() && units->second.type == Type::text ? units->second.bytes : "";
+}
+
+Error nothing_written(const config::Analysis& analysis) {
+  return {Status::argument,
+          fmt::format("no rank wrote {}'{}'", analysis.variables.empty() ? "the variables of " : "",
+                      text_of(analysis, 0))};
+}
+
+}  // namespace offramp::operators

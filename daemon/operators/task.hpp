@@ -1,0 +1,119 @@
+// What the kinds of analysis share. In a step, every member goes through the same two exchanges:
+// survey, exchange, conclude; and for those that then ask for it, gather, exchange, finish.
+// Whatever decides on an exchange comes from the config or from the one before.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "daemon/operators/analyser.hpp"
+#include "daemon/operators/field.hpp"
+
+namespace offramp::operators {
+
+// A task's own sections of a summary.
+class Sections {
+ public:
+  using Merge = core::Section::Merge;
+
+  Sections(core::Summary& summary, std::string prefix)
+      : summary_(summary), prefix_(std::move(prefix)) {}
+
+  void put(const std::string& name, Merge merge, std::vector<double> values) {
+    summary_[prefix_ + name] = {merge, std::move(values)};
+  }
+  void put_piece(const std::string& name, core::MemberId member, std::string piece) {
+    summary_[prefix_ + name] = {Merge::gather, {}, {{member, std::move(piece)}}};
+  }
+  // Empty if no member gave it. Throws Error if the members disagree on it.
+  const core::Section& at(const std::string& name) const;
+  const std::vector<double>& values(const std::string& name) const { return at(name).values; }
+
+ private:
+  core::Summary& summary_;
+  std::string prefix_;
+};
+
+// One step on one member.
+struct Sitting {
+  const Occasion& occasion;
+  Workbench& bench;
+  Workbench& results;
+  core::MemberId self = 0;
+  Findings findings = {};
+  Jobs jobs = {};                              // of the results
+  std::map<std::string, double> scalars = {};  // results, which every member knows
+  // From the last exchange.
+  bool is_whole = false;  // every rank is in the step, and no node has skipped it
+  bool is_keeper = false;
+  bool is_pressed = false;
+
+  std::int64_t step() const { return occasion.step.number; }
+  void warn(const config::Analysis& analysis, const std::string& sentence);
+  // A result that all members share, as float64 or int64.
+  void publish(const config::Analysis& analysis, const std::string& name, Type type,
+               core::Dims shape, std::vector<double> values, core::Notes notes = {});
+  // A scalar, which is a curve too.
+  void publish_scalar(const config::Analysis& analysis, const std::string& name, Type type,
+                      double value, const std::string& units);
+};
+
+// Each call may throw Error with Status::argument, which ends the task's part in that step.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  // Only in a step that is not skipped here.
+  virtual void survey(Sitting& sitting, Sections sections) = 0;
+  // Only if the step is whole, and no member's survey failed. draws: whether a picture is wanted.
+  // Returns whether it needs the second exchange.
+  virtual bool conclude(Sitting& sitting, Sections sections, bool draws) = 0;
+  virtual void gather(Sitting& /*sitting*/, Sections /*sections*/) {}
+  virtual void finish(Sitting& /*sitting*/, Sections /*sections*/) {}
+
+  // In every step, whole or not: first of all, and last of all.
+  virtual void begin(Sitting& /*sitting*/) {}
+  virtual void end(Sitting& /*sitting*/) {}
+};
+
+// The analysis must outlive its task.
+std::unique_ptr<Task> make_statistics(const config::Analysis& analysis);
+std::unique_ptr<Task> make_probe(const config::Analysis& analysis);
+std::unique_ptr<Task> make_histogram(const config::Analysis& analysis);
+std::unique_ptr<Task> make_view(const config::Analysis& analysis);
+std::unique_ptr<Task> make_window(const config::Analysis& analysis);
+
+// Its quantities, then its `weight` and its `where` if it has them.
+std::vector<expression::Expression> expressions_of(const config::Analysis& analysis);
+// The variable's name, or the expression.
+const std::string& text_of(const config::Analysis& analysis, std::size_t quantity);
+std::string units_of(const config::Analysis& analysis, const Workbench& bench,
+                     std::size_t quantity = 0);
+// The error for a step in which no member had anything to analyse.
+Error nothing_written(const config::Analysis& analysis);
+
+// Over the elements that are not NaN. What there is none of is NaN.
+struct Statistics {
+  double count = 0;
+  double sum = 0;
+  double min = 0;
+  double max = 0;
+  double mean = 0;
+  double variance = 0;
+};
+
+// The field's first program gives the values, and its second, if has_condition, says which count.
+void survey_statistics(Field& field, bool has_condition, Sections& sections);
+// Nothing if no member had the variables.
+std::optional<Statistics> statistics_in(const Sections& sections);
+
+// The elements of a global array whose index starts with `at`. Where blocks overlap, the highest
+// rank wins.
+void survey_elements(Workbench& bench, Field& field, const core::Dims& at, core::MemberId self,
+                     Sections& sections);
+// Nothing if no member had the variables.
+std::optional<std::pair<core::Dims, std::vector<double>>> elements_in(const Sections& sections);
+
+}  // namespace offramp::operators

@@ -1,0 +1,239 @@
+#include "daemon/operators/analyser.hpp"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <png.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "daemon/os/error.hpp"
+#include "proto/names.hpp"
+#include "tests/unit/operators/support.hpp"
+
+namespace offramp::operators::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+struct Circumstances {
+  bool is_skipped = false;  // on the first member
+  bool is_pressed = false;  // likewise
+  bool is_whole = true;
+  std::optional<Checkpoint> resumed = {};
+};
+
+struct Outcome {
+  Stored stored;
+  Findings keeper;
+  std::vector<std::string> warnings;
+};
+
+// Two members, of which the first has ranks 0 and 1.
+class Pair {
+ public:
+  explicit Pair(const std::string& text) : config_(config_of(text)) {}
+
+  Outcome step(std::int64_t number, const std::vector<Written>& blocks,
+               const Circumstances& how = {}) {
+    std::vector<core::Step> steps{{.number = number, .ended_ranks = {0, 1}},
+                                  {.number = number, .ended_ranks = {2, 3}}};
+    for (const Written& block : blocks) add_block(steps[block.rank / 2], heap_, block);
+    std::vector<Findings> findings =
+        analyse_together({&first_, &second_},
+                         {{steps[0], 1, how.is_skipped, how.is_pressed, how.resumed},
+                          {steps[1], 1, false, false, how.resumed}},
+                         heap_, how.is_whole);
+    EXPECT_EQ(findings[0].forced, findings[1].forced);
+    EXPECT_EQ(findings[0].untriggered, findings[1].untriggered);
+    Outcome outcome{store(config_, {findings[0].results, findings[1].results}, heap_), findings[1],
+                    findings[0].warnings};
+    outcome.warnings.insert(outcome.warnings.end(), findings[1].warnings.begin(),
+                            findings[1].warnings.end());
+    EXPECT_THAT(outcome.stored.faults, IsEmpty());
+    return outcome;
+  }
+
+ private:
+  config::Config config_;
+  Heap heap_;
+  Analyser first_{config_};
+  Analyser second_{config_};
+};
+
+// u[i] = step + 100 i, with ranks 0, 1 and 2 ending at the borders.
+std::vector<Written> ramp(std::int64_t step, const Dims& borders = {1, 2, 4}) {
+  std::vector<Written> blocks;
+  std::int64_t start = 0;
+  for (const std::int64_t end : borders) {
+    blocks.push_back({"u",
+                      static_cast<std::uint32_t>(blocks.size()),
+                      {4},
+                      {{start}, {end - start}},
+                      [=](const Dims& at) { return static_cast<double>(step + 100 * at[0]); },
+                      1});
+    start = end;
+  }
+  return blocks;
+}
+
+Checkpoint checkpoint_of(const Stored& stored) {
+  const auto array_of = [stored](const std::string& name) {
+    if (!stored.arrays.contains(name)) throw Error(Status::not_found, "no " + name);
+    return stored.arrays.at(name);
+  };
+  return {0, [=](std::uint32_t, const std::string& name) { return array_of(name).shape; },
+          [=](std::uint32_t, const std::string& name, const Box& box, std::span<std::byte> to) {
+            std::memcpy(to.data(), &array_of(name).values.at(box.start.at(0)), to.size());
+          }};
+}
+
+const std::string mean_of_ten = "analysis = { kind = 'time-mean', variable = 'u', window = 10 }";
+
+TEST(Window, CountsAStepEverywhereOrNowhereAndWaitsForAWholeOne) {
+  Pair job(mean_of_ten);
+  job.step(1, ramp(1));
+  job.step(2, ramp(2), {.is_skipped = true});
+  job.step(3, ramp(3), {.is_whole = false});
+  EXPECT_THAT(job.step(4, ramp(4, {1, 2})).warnings, Contains(HasSubstr("is not counted")));
+  job.step(5, {});
+  job.step(6, ramp(6));
+  EXPECT_EQ(job.step(9, ramp(9), {.is_skipped = true}).keeper.forced, 0);
+  Outcome outcome = job.step(10, ramp(10));
+  EXPECT_EQ(outcome.keeper.forced, 1);
+  EXPECT_THAT(outcome.stored.arrays.at("u_mean").values, ElementsAre(3.5, 103.5, 203.5, 303.5));
+  EXPECT_EQ(outcome.stored.integers("u_mean", "offramp_count"), Dims{2});
+  EXPECT_EQ(outcome.stored.integers("u_mean", "offramp_window"), (Dims{0, 9}));
+  outcome = job.step(29, ramp(29));
+  EXPECT_EQ(outcome.stored.arrays.at("u_mean_earlier").values[0], 10);
+  EXPECT_EQ(outcome.stored.arrays.at("u_mean").values[0], 29);
+}
+
+TEST(Window, FollowsElementsWithinANodeAndStartsAnewIfTheyLeaveIt) {
+  Pair job(mean_of_ten);
+  job.step(7, ramp(7));
+  EXPECT_THAT(job.step(9, ramp(9, {2, 2, 4})).stored.arrays.at("u_mean").values,
+              ElementsAre(8, 108, 208, 308));
+  job.step(17, ramp(17));
+  const Outcome outcome = job.step(19, ramp(19, {1, 3, 4}));
+  EXPECT_THAT(outcome.warnings, Contains(HasSubstr("moved between nodes")));
+  EXPECT_THAT(outcome.stored.arrays.at("u_mean").values, ElementsAre(19, 119, 219, 319));
+  EXPECT_EQ(outcome.stored.integers("u_mean", "offramp_count"), Dims{1});
+}
+
+TEST(Window, ResumesInAnotherDecompositionAfterASkippedStep) {
+  const std::string text = "analysis = { kind = 'time-variance', variable = 'u', window = 10 }";
+  Pair before(text);
+  before.step(1, ramp(1));
+  const Checkpoint checkpoint = checkpoint_of(before.step(3, ramp(3)).stored);
+  Pair after(text);
+  after.step(4, {}, {.is_skipped = true, .resumed = checkpoint});
+  after.step(8, ramp(8, {0, 3, 4}));
+  const Outcome outcome = after.step(12, ramp(12, {0, 3, 4}));
+  EXPECT_THAT(outcome.stored.arrays.at("u_variance").values,
+              ::testing::Each(::testing::DoubleNear(26.0 / 3, 1e-12)));
+  Pair late(text);
+  EXPECT_THAT(
+      late.step(12, ramp(12), {.resumed = checkpoint}).stored.arrays.at("u_variance").values,
+      ElementsAre(1, 1, 1, 1));
+  Pair other(mean_of_ten);
+  EXPECT_THAT(other.step(4, ramp(4), {.resumed = checkpoint}).warnings,
+              Contains(HasSubstr("starts anew")));
+}
+
+TEST(Statistics, DoNotCancelAndLeaveOutNaN) {
+  Pair job(
+      "analysis = [{ kind = 'statistics', variable = 'u' }, { kind = 'statistics', variable = "
+      "'typo' }]");
+  const auto value = [](const Dims& at) {
+    return at[0] % 3 == 2 ? NAN : 1e9 + static_cast<double>(at[0] % 3);
+  };
+  const Outcome outcome = job.step(
+      0, {{"u", 0, {3000}, {{0}, {1700}}, value}, {"u", 3, {3000}, {{1700}, {1300}}, value}});
+  EXPECT_EQ(outcome.stored.arrays.at("u_statistics/count").values[0], 2000);
+  EXPECT_EQ(outcome.stored.arrays.at("u_statistics/max").values[0], 1e9 + 1);
+  EXPECT_NEAR(outcome.stored.arrays.at("u_statistics/variance").values[0], 0.25, 1e-7);
+  EXPECT_THAT(outcome.keeper.curves,
+              Contains(std::pair<std::string, double>("u_statistics/mean", 1e9 + 0.5)));
+  EXPECT_THAT(outcome.warnings, Contains(HasSubstr("no rank wrote 'typo'")));
+  EXPECT_THAT(job.step(1, ramp(1), {.is_skipped = true}).stored.arrays, IsEmpty());
+}
+
+TEST(Trigger, StoresAStepThatItCannotJudge) {
+  Pair job(R"(output.when = "max(u) > 305 and count(u > 150) == 2 and u_probe < 108 and step != 7"
+             analysis = { kind = "probe", variable = "u", at = [1] }
+             plugin = { library = "p.so", when = "mean(u) >= 156" })");
+  for (std::int64_t step = 5; step < 9; ++step) {
+    const Findings findings = job.step(step, ramp(step)).keeper;
+    EXPECT_EQ(findings.untriggered, step == 6 ? 0 : 1) << step;
+    EXPECT_EQ(findings.triggered_plugins.at(0), step >= 6) << step;
+  }
+  EXPECT_EQ(job.step(9, ramp(9), {.is_skipped = true}).keeper.untriggered, 0);
+  const Outcome outcome = job.step(10, {});
+  EXPECT_EQ(outcome.keeper.untriggered, 0);
+  EXPECT_THAT(outcome.warnings, Contains(HasSubstr("at position 1: no rank wrote 'u'")));
+}
+
+// The gray of each cell in the top row of a picture.
+std::vector<int> grays_across(const std::string& png) {
+  png_image image{.version = PNG_IMAGE_VERSION};
+  EXPECT_NE(png_image_begin_read_from_memory(&image, png.data(), png.size()), 0);
+  image.format = PNG_FORMAT_RGB;
+  std::vector<std::uint8_t> pixels(PNG_IMAGE_SIZE(image));
+  EXPECT_NE(png_image_finish_read(&image, nullptr, pixels.data(), 0, nullptr), 0);
+  std::vector<int> grays;
+  const std::uint8_t* row = &pixels[std::size_t{3} * image.width * 64];
+  for (std::size_t x = 0, run = 0; x + 1 < image.width; ++x) {
+    run = std::memcmp(row + 3 * x, row + 3 * x + 3, 3) == 0 ? run + 1 : 0;
+    if (run == 25 && row[3 * x] != 255) grays.push_back(row[3 * x]);
+  }
+  return grays;
+}
+
+std::vector<Written> cube() {
+  const auto value = [](const Dims& at) {
+    return static_cast<double>(50 * at[0] + 10 * at[2] + 1);
+  };
+  return {{"u", 0, {3, 4, 4}, {{0, 0, 0}, {3, 4, 1}}, value, 1},
+          {"u", 2, {3, 4, 4}, {{0, 0, 1}, {3, 4, 3}}, value}};
+}
+
+TEST(Picture, IsPutTogetherFromAllMembers) {
+  const std::string look = "variable = 'u', colors = 'gray', range = [0, 255], size = 128";
+  Pair job("analysis = [{ kind = 'slice', " + look + " }, { kind = 'projection', reduce = 'sum', " +
+           look + " }, { kind = 'slice', name = 'top', axis = 'x', index = 2, " + look + " }]");
+  const std::vector<Picture> pictures = job.step(0, cube()).keeper.pictures;
+  ASSERT_EQ(pictures.size(), 3);
+  EXPECT_THAT(grays_across(pictures[0].png), ElementsAre(51, 61, 71, 81));
+  EXPECT_THAT(grays_across(pictures[1].png), ElementsAre(153, 183, 213, 243));
+  EXPECT_THAT(grays_across(pictures[2].png), ElementsAre(121));
+}
+
+TEST(Picture, IsDrawnLessOftenWhileASolverWaits) {
+  Pair job("analysis = { kind = 'slice', variable = 'u', size = 64 }");
+  std::vector<std::int64_t> drawn;
+  for (std::int64_t step = 0; step < 32; ++step) {
+    if (!job.step(step, cube(), {.is_pressed = step > 0 && step < 7}).keeper.pictures.empty())
+      drawn.push_back(step);
+  }
+  EXPECT_THAT(drawn, ElementsAre(0, 2, 6, 10, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+                                 25, 26, 27, 28, 29, 30, 31));
+}
+
+TEST(Appetite, IsForWhatAnalysesTriggersAndPluginsRead) {
+  EXPECT_EQ(appetite_of(config_of("")).every, 0);
+  const Appetite appetite = appetite_of(config_of(R"(
+    output = { every = 20, when = "max(g.a) > 1" }
+    analysis = { kind = "histogram", variable = "b", where = "c > 0", every = 30 }
+    plugin = { library = "p.so", variables = ["p*", "!pq"], every = 50 })"));
+  EXPECT_EQ(appetite.every, 10);
+  for (const char* name : {"g/a", "b", "c", "pp"})
+    EXPECT_TRUE(proto::selects(appetite.patterns, name));
+  for (const char* name : {"d", "pq"}) EXPECT_FALSE(proto::selects(appetite.patterns, name));
+}
+
+}  // namespace
+}  // namespace offramp::operators::testing

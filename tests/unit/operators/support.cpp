@@ -1,0 +1,180 @@
+#include "tests/unit/operators/support.hpp"
+
+#include <gtest/gtest.h>
+
+#include <barrier>
+#include <cmath>
+#include <cstring>
+#include <thread>
+
+#include "daemon/config/load.hpp"
+#include "daemon/expression/program.hpp"
+#include "daemon/operators/workbench.hpp"
+
+namespace offramp::operators::testing {
+namespace {
+
+std::int64_t place_of(const Dims& at, const Dims& shape) {
+  std::int64_t place = 0;
+  for (std::size_t d = 0; d < at.size(); ++d) place = place * shape[d] + at[d];
+  return place;
+}
+
+class Table {
+ public:
+  Table(std::size_t count, bool is_whole)
+      : count_(count), is_whole_(is_whole), barrier_(static_cast<std::ptrdiff_t>(count)) {}
+
+  Exchanged exchange(core::MemberId member, std::uint64_t round, const core::Summary& summary) {
+    {
+      const std::lock_guard lock(mutex_);
+      core::merge(rounds_[round], summary);
+    }
+    barrier_.arrive_and_wait();
+    const std::lock_guard lock(mutex_);
+    return {rounds_[round], is_whole_, member + 1 == count_};
+  }
+
+ private:
+  std::size_t count_;
+  bool is_whole_;
+  std::barrier<> barrier_;
+  std::mutex mutex_;
+  std::map<std::uint64_t, core::Summary> rounds_;
+};
+
+class Seat : public Fellows {
+ public:
+  Seat(Table& table, core::MemberId member) : table_(table), member_(member) {}
+
+  core::MemberId self() const override { return member_; }
+  Exchanged exchange(std::uint64_t round, core::Summary summary) override {
+    return table_.exchange(member_, round, summary);
+  }
+
+ private:
+  Table& table_;
+  core::MemberId member_;
+};
+
+}  // namespace
+
+config::Config config_of(const std::string& text) {
+  return config::load(
+      {.run_name = "sim", .path = "sim.toml", .text = text, .working_directory = "/run"});
+}
+
+const std::byte* Heap::find(core::Place place, std::uint64_t size_bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto bytes = std::as_bytes(std::span(*segments_.at(place.segment - 1)));
+  EXPECT_LE(place.offset + size_bytes, bytes.size());
+  return bytes.data() + place.offset;
+}
+
+Room Heap::allocate(std::uint64_t size_bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto words = segments_.emplace_back(std::make_shared<Values>((size_bytes + 7) / 8));
+  return {segments_.size(), std::as_writable_bytes(std::span(*words)), words};
+}
+
+void add_block(core::Step& step, Heap& heap, const Written& written) {
+  const std::size_t ndims = written.shape.size();
+  core::Block block =
+      reshaped({.rank = written.rank},
+               std::make_shared<const core::Variable>(core::Variable{
+                   written.name, Type::float64, static_cast<int>(ndims), written.flags, 1}),
+               written.shape, written.box);
+  if (is_joined(block)) block.box.start[0] = 0;
+  if (block.size_bytes > 0) {
+    Dims padded = block.box.count;
+    for (std::int64_t& extent : padded) extent += 2 * written.ghosts;
+    if (written.ghosts > 0) {
+      block.memory_shape = padded;
+      block.memory_start = Dims(ndims, written.ghosts);
+    }
+    Values values(core::volume(padded), 1e30);
+    const Box own = core::whole(block.box.count);
+    Dims at = own.start;
+    do {
+      Dims global = at;
+      Dims local = at;
+      for (std::size_t d = 0; d < ndims; ++d) {
+        global[d] += written.box.start[d];
+        local[d] += written.ghosts;
+      }
+      if (!written.index.empty()) global[0] = written.index[at[0]];
+      values[place_of(local, padded)] = written.value(global);
+    } while (core::advance(at, own));
+    const auto put = [&](std::span<const std::byte> bytes) {
+      const Room room = heap.allocate(bytes.size());
+      std::memcpy(room.bytes.data(), bytes.data(), bytes.size());
+      return core::Place{room.segment};
+    };
+    block.place = put(std::as_bytes(std::span(values)));
+    if (!written.index.empty()) block.index = put(std::as_bytes(std::span(written.index)));
+  }
+  step.blocks.push_back(std::move(block));
+}
+
+Dims Stored::integers(const std::string& name, const std::string& attribute) const {
+  const std::string& bytes = notes(name).attributes.at(attribute).bytes;
+  Dims values(bytes.size() / 8);
+  std::memcpy(values.data(), bytes.data(), bytes.size());
+  return values;
+}
+
+Stored store(const config::Config& config, const std::vector<core::Step>& steps, Heap& heap,
+             std::uint32_t output) {
+  core::Step all{.rank_count = 4};
+  for (const core::Step& step : steps) {
+    all.blocks.insert(all.blocks.end(), step.blocks.begin(), step.blocks.end());
+    all.descriptions.insert(step.descriptions.begin(), step.descriptions.end());
+    all.faults.insert(all.faults.end(), step.faults.begin(), step.faults.end());
+  }
+  const core::Contents contents = core::gather(all, output, config.description);
+  Stored stored{{}, contents.description, contents.faults};
+  Workbench bench(config, all, heap);
+  for (const core::Dataset& dataset : contents.datasets) {
+    Array& array =
+        stored.arrays[dataset.path] = {dataset.shape, Values(core::volume(dataset.shape), NAN)};
+    for (const core::Piece& piece : dataset.pieces) {
+      const View view = bench.view(*piece.block);
+      const Box own = core::whole(piece.box.count);
+      Dims at = own.start;
+      do {
+        Dims global = at;
+        const std::byte* from = view.data;
+        for (std::size_t d = 0; d < at.size(); ++d) {
+          global[d] += piece.box.start[d];
+          from += at[d] * view.strides[d];
+        }
+        if (dataset.indexed) global[0] = bench.index(*piece.block)[at[0]];
+        array.values.at(place_of(global, dataset.shape)) =
+            expression::with_type(dataset.variable->type, [&](auto number) {
+              std::memcpy(&number, from, sizeof number);
+              return static_cast<double>(number);
+            });
+      } while (core::advance(at, own));
+    }
+  }
+  return stored;
+}
+
+std::vector<Findings> analyse_together(const std::vector<Analyser*>& members,
+                                       const std::vector<Occasion>& occasions, Heap& heap,
+                                       bool is_whole) {
+  Table table(members.size(), is_whole);
+  std::vector<Findings> findings(members.size());
+  {
+    std::vector<std::jthread> threads;
+    for (core::MemberId member = 0; member < members.size(); ++member) {
+      threads.emplace_back([&, member] {
+        Seat seat(table, member);
+        findings[member] = members[member]->analyse(occasions[member], heap, seat);
+      });
+    }
+  }
+  return findings;
+}
+
+}  // namespace offramp::operators::testing

@@ -1,0 +1,70 @@
+// Members of a run that live in one process: their memory is the heap, and they exchange between
+// threads.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/core/contents.hpp"
+#include "daemon/operators/analyser.hpp"
+
+namespace offramp::operators::testing {
+
+using core::Box;
+using core::Dims;
+using Values = std::vector<double>;
+
+config::Config config_of(const std::string& text);
+
+class Heap : public Memory {
+ public:
+  const std::byte* find(core::Place place, std::uint64_t size_bytes) override;
+  Room allocate(std::uint64_t size_bytes) override;
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Values>> segments_;
+};
+
+// A block of float64 to be written.
+struct Written {
+  std::string name;
+  std::uint32_t rank = 0;
+  Dims shape;
+  Box box;
+  // Of the element with this index in the array; in a joined block, with start added.
+  std::function<double(const Dims&)> value;
+  std::int64_t ghosts = 0;  // they hold 1e30
+  std::vector<std::int64_t> index = {};
+  std::uint32_t flags = 0;
+};
+
+void add_block(core::Step& step, Heap& heap, const Written& written);
+
+struct Array {
+  Dims shape;
+  Values values;  // NaN where nothing was written
+};
+
+// What output 0 would store of the members' steps.
+struct Stored {
+  std::map<std::string, Array> arrays;
+  core::Description description;
+  std::vector<std::string> faults;
+
+  const core::Notes& notes(const std::string& name) const { return description.objects.at(name); }
+  Dims integers(const std::string& name, const std::string& attribute) const;
+};
+
+Stored store(const config::Config& config, const std::vector<core::Step>& steps, Heap& heap,
+             std::uint32_t output = 0);
+
+// Each member in a thread of its own. The last is the keeper.
+std::vector<Findings> analyse_together(const std::vector<Analyser*>& members,
+                                       const std::vector<Occasion>& occasions, Heap& heap,
+                                       bool is_whole = true);
+
+}  // namespace offramp::operators::testing
