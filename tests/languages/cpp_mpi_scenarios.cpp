@@ -131,6 +131,9 @@ void timeout(const Job& job) {
   }
   job.run.flush();
   EXPECT(job.run.step_state(nullptr, 0) == OFFRAMP_STEP_DURABLE);
+
+  offramp::Reader reader = offramp::open_reader_mpi("cpp-output", {}, MPI_COMM_WORLD);
+  EXPECT(reader.next().value().rank_count() == job.ranks && !reader.next());
 }
 
 }  // namespace

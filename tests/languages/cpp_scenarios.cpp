@@ -260,6 +260,10 @@ void play(std::string_view scenario, Run& run) {
     descriptions(run);
   } else if (scenario == "allocations") {
     allocations(run);
+  } else if (scenario == "reading") {
+    reading(run);
+  } else if (scenario == "binding") {
+    binding(run);
   } else if (scenario == "no_heap") {
     no_heap(run);
   } else if (scenario == "wrong_calls") {

@@ -36,10 +36,23 @@ program fortran_mpi_scenarios
       call expect(.false., 'there is such a scenario')
     end select
     call offramp_close(run)
+    if (argument(1) == 'uneven') call read_columns()
   end if
   call MPI_Finalize()
 
 contains
+
+  ! Of what uneven wrote, each rank reads another i.
+  subroutine read_columns()
+    type(offramp_reader) :: reader
+    type(offramp_step) :: step
+    integer :: a(1, 5)
+    call offramp_reader_open_mpi(reader, 'fortran-output', MPI_COMM_WORLD%MPI_VAL, variables='a')
+    call offramp_reader_next(reader, step)
+    call offramp_reader_read(reader, 'a', a, [rank, 0])
+    call expect(all(a(1, :) == 10 * (rank + 1) + 1 + counting(5)), 'a reader finds its box')
+    call offramp_reader_close(reader)
+  end subroutine read_columns
 
   ! Four ranks share a(4, 5), cut after i = 1 and after j = 3. Each has other ghosts on each side.
   ! a(i, j) is 10 i + j.

@@ -4,6 +4,7 @@ program fortran_scenarios
   use checks
   use descriptions
   use offramp
+  use reading
   use wrong_calls
   implicit none
   type(offramp_run), save :: run
@@ -24,6 +25,11 @@ program fortran_scenarios
     call described(run)
   case ('wide_integers')
     call wide_integers(run)
+  case ('reading')
+    call read_own_run(run)
+    stop
+  case ('bound')
+    call bound(run)
   case ('with_ierr')
     call with_ierr(run)
   case ('without_ierr')

@@ -2,10 +2,14 @@
 
 import json
 import math
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support.ranks import Job
 
 BENCH = Path(__file__).resolve().parents[2] / "tools/bench"
 
@@ -94,3 +98,29 @@ def test_a_contender_with_one_wrong_byte_fails_the_benchmark(sandbox):
     assert result.returncode == 1
     assert "v199 of step 2 is not what the solver computed" in result.stderr
     assert not result.stdout
+
+
+@pytest.mark.release_only
+def test_the_parts_with_live_readers_report_their_figures_and_leave_no_files(sandbox):
+    report = report_of(sandbox, ["stream", "pushed"])
+
+    rows = report["figures"]["stream"]
+    assert [row["workload"] for row in rows] == ["weather", "weather", "small", "small"]
+    assert all(row["core_s_per_GB"] > 0 and row["latency_ms"] > 0 for row in rows)
+    rows = report["figures"]["pushed"]
+    assert [row["rows_kept"] for row in rows] == pytest.approx([1, 0.5, 0.2, 0.05], abs=0.02)
+    # Other programs may use loopback too, so there is no upper bound.
+    assert all(row["wire_MB"] >= row["read_MB"] > 0 for row in rows)
+    assert len(report["targets"]) == 3
+    assert not list(sandbox.dir.iterdir())
+
+
+def test_a_reader_that_is_given_other_values_fails(sandbox):
+    config = '[output]\ndirectory = "."\n[stream]\nwait_for_readers = 1\n'
+    cpu = min(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(1) as pool, Job(sandbox, config=config) as job:
+        command = [sandbox.bin / "bench_offramp_reader", "copy", cpu, 1, 1, 1, 2]
+        reader = pool.submit(sandbox.run, *command, check=False)
+        with job[0].step(0):
+            job[0].write(job[0].define("v0", "f8", [1, 1, 2]), np.array([1.0, 1.0]))
+        assert "v0 of step 0 is not what the solver computed" in reader.result().stderr

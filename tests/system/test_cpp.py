@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-ARGUMENT, STATE, CONFIG, NOT_FOUND, PARTIAL = -1, -2, -3, -4, -8
+TIMEOUT, ARGUMENT, STATE, CONFIG, NOT_FOUND, PARTIAL = 2, -1, -2, -3, -4, -8
 
 
 def play(sandbox, scenario, config=None, ranks=None, **options):
@@ -237,3 +237,32 @@ def test_the_example_gives_the_values_of_an_untiled_solver(sandbox, threads):
             with stored(sandbox, step, "gray_scott") as file:
                 np.testing.assert_allclose(file["u"], u, rtol=1e-10)
                 np.testing.assert_allclose(file["v"], v, rtol=1e-10)
+
+
+def test_a_reader_gives_the_same_live_and_from_files_and_refuses_wrong_calls(sandbox):
+    errors = shown(play(sandbox, "reading", "[stream]\nwait_for_readers = 1\n"))
+    expected = {
+        "span with ghosts": (STATE, "has ghosts between its rows"),
+        "row outside": (ARGUMENT, "no such row"),
+        "lease as another type": (ARGUMENT, "it is float64, not float32"),
+        "small data": (ARGUMENT, "the box is [2, 3], but the data has 5 elements"),
+        "too narrow": (ARGUMENT, "does not fit"),
+        "per rank": (ARGUMENT, "read its blocks"),
+        "attribute's type": (ARGUMENT, "'range' is float64, not int32"),
+        "timeout": (TIMEOUT, "no step has come"),
+        "old step": (STATE, "step 0 has been let go"),
+        "old lease": (STATE, "step 0 has been let go"),
+        "lease of a file": (STATE, "read it instead"),
+        "closed": (STATE, "not open"),
+        "no writer": (TIMEOUT, "no job is writing"),
+    }
+    assert errors["push"][0] < 0
+    for label, (status, words) in expected.items():
+        assert errors[label][0] == status and words in errors[label][1], label
+
+
+def test_bound_functions_are_called_and_what_they_throw_is_passed_on(sandbox):
+    errors = shown(play(sandbox, "binding"))
+    assert errors["close in a function"][0] == STATE
+    assert errors["wrong name"][0] == ARGUMENT
+    assert states(sandbox) == {0: "durable"}

@@ -1,13 +1,16 @@
 """The example programs' files, against answers that offramp had no part in."""
 
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-DROPLET = Path(__file__).resolve().parents[2] / "examples/lammps/droplet.in"
+ROOT = Path(__file__).resolve().parents[2]
+DROPLET = ROOT / "examples/lammps/droplet.in"
 
 # The sides are prime, so that blocks are uneven, and differ, so that swapped axes show.
 NX, NY, NZ = 19, 13, 17
@@ -153,3 +156,21 @@ def test_lammps_atoms_equal_lammps_own_dump(sandbox, ranks):
     if ranks > 1:
         assert counts[0].min() == 0, "the droplet should leave a rank empty at first"
         assert counts[-1][counts[0] == 0].any(), "and then move onto it"
+
+
+@pytest.mark.release_only
+def test_the_readers_in_each_language_follow_heat_and_read_its_files(sandbox, solution):
+    programs = [[sandbox.bin / f"follow_{language}"] for language in ("c", "cpp", "fortran")]
+    programs.append([sys.executable, ROOT / "examples/follow/follow.py"])
+    sandbox.env["PYTHONPATH"] = str(ROOT / "client/python")
+    sandbox.env["OFFRAMP_LIBRARY"] = str(sandbox.bin.parent / "lib/libofframp.so")
+    config = sandbox.config('[stream]\nwait_for_readers = 4\nwhen_slow = "block"\n')
+    lines = [f"step {step}: {solution[step][1]['temperature'].max():.3f}" for step in SAVED]
+
+    with ThreadPoolExecutor(len(programs)) as pool:
+        for source in ("live:heat-output", "heat-output"):
+            readers = [pool.submit(sandbox.run, *each, source, "temperature") for each in programs]
+            if source.startswith("live:"):
+                sandbox.mpirun(2, sandbox.bin / "heat", *HEAT, "--config", config)
+            for reader in readers:
+                assert reader.result().stdout.splitlines() == [*lines, "skipped 0"]

@@ -306,3 +306,25 @@ def test_the_installed_package_builds_the_examples_of_both_languages(sandbox, bu
     sandbox.run("b/gray_scott", 1, 1, 1)
     with h5py.File(sandbox.dir / "gray_scott-output/gray_scott-00000001.h5") as file:
         assert (file["u"].shape, file["u"][0, 0], file["v"][0, 0]) == ((32, 32), 1, 0)
+
+
+def test_a_reader_gives_the_same_live_and_from_files_and_refuses_wrong_calls(sandbox):
+    errors = shown(play(sandbox, "reading", "[stream]\nwait_for_readers = 1\n"))
+    expected = {
+        "lease of another rank": (ARGUMENT, "it has 3 dimensions, but the pointer 1"),
+        "lease of another kind": (ARGUMENT, "it is real(real64), but the data is real(real32)"),
+        "transposed": (ARGUMENT, "its shape is [3, 2, 2], but the data is [2, 2, 3]"),
+        "outside": (ARGUMENT, "the reverse of Fortran's"),
+        "no such block": (ARGUMENT, "no block 1"),
+        "several numbers": (ARGUMENT, "'range': it is not one number"),
+        "timeout": (TIMEOUT, "no step has come"),
+        "open twice": (STATE, "open already"),
+        "closed": (STATE, "not open"),
+    }
+    assert errors["push"][0] < 0
+    for label, (status, words) in expected.items():
+        assert errors[label][0] == status and words in errors[label][1], label
+
+
+def test_bound_procedures_are_called_until_they_are_unbound(sandbox):
+    assert play(sandbox, "bound").stdout == "aba\n"
