@@ -2,4 +2,4 @@ offramp_module(reading
   SOURCES block_supply.cpp boxes.cpp catalogue.cpp convert.cpp desk.cpp stored_step.cpp
           stored_steps.cpp
   USES offramp_output offramp_wire
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE offramp_operators nlohmann_json::nlohmann_json)

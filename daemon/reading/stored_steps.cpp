@@ -131,6 +131,10 @@ struct StoredSteps::State {
         filters.empty()
             ? stored->step()
             : operators::apply({config, filters, choice.patterns}, stored->step(), *stored));
+    if (!step->faults.empty()) {
+      throw Error(Status::partial, fmt::format("step {} cannot be given to this reader: {}",
+                                               entry.outcome.step, step->faults.front()));
+    }
     if (catalogue == nullptr || !can_share_catalogue(*catalogued, *step)) {
       catalogue = std::make_shared<const Catalogue>(step, config.description, choice.patterns);
       catalogued = step;

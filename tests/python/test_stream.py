@@ -170,6 +170,12 @@ def test_filters_are_applied_to_files_and_can_be_pushed_between_steps():
         with pytest.raises(offramp.StateError, match="numbers is for files, without filters"):
             _ = reader.numbers
 
+    with offramp.Reader("sim-output", where="ide > 0", filters=NO_FILTERS) as reader:
+        with pytest.raises(offramp.PartialError, match=r"step 0 cannot be given.*'ide'"):
+            reader.next()
+        reader.push()
+        assert (reader.next().number, reader.skipped) == (1, 1)
+
     cuts = [
         {"variables": ["u"], "start": [1, 2, 3], "count": [4, 40, 60]},
         {"variables": ["u"], "stride": [1, 2, 3]},

@@ -212,7 +212,7 @@ class Step(Mapping[str, Any]):
 
     @property
     def faults(self) -> list[str]:
-        """A sentence for each variable that a filter, or ranks that disagree, have left out."""
+        """A sentence for each variable that the writer had to leave out."""
         return []
 
     @abc.abstractmethod
