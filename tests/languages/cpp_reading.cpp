@@ -24,10 +24,11 @@ static_assert(std::ranges::input_range<Reader>);
 
 // u is 2 by 3, with one ghost all round, and has 100 step + 5 row + column in all its 20 places.
 void write_step(const offramp::Run& run, int number) {
-  Reals padded(20);
+  // Only an allocation keeps its ghosts in the arena.
+  offramp::Allocation<double> padded = run.find<double>("u").alloc();
   std::iota(padded.begin(), padded.end(), 100 * number);
   const offramp::Step step(run, number, number / 4.0);
-  run.find<double>("u").write(padded);
+  padded.commit();
   run.find<int>("id").write_block({}, {3}, Ints{1, 2, 3});
   run.find<int>("shuffled").write(Ints{30, 10});
   run.find<int>("patch").write(Ints{7, 8});

@@ -22,9 +22,14 @@ contains
     type(offramp_run), intent(in) :: run
     integer, intent(in) :: step
     type(offramp_var) :: var
+    real(real64), pointer :: a(:, :, :)
     call offramp_begin_step(run, step, step / 4.0)
     call offramp_find(run, 'a', var)
-    call offramp_write(var, padded(step))
+    ! Only an allocation keeps its ghosts in the arena.
+    call offramp_alloc(var, a)
+    a = padded(step)
+    call offramp_commit(var, a)
+    call offramp_release(var, a)
     call offramp_find(run, 'id', var)
     call offramp_write_block(var, count=[3], data=[1, 2, 3])
     call offramp_find(run, 'shuffled', var)

@@ -52,6 +52,9 @@ def declare(rank):
     rank.set_mesh(u, "grid", 2)
     rank.set_components(rank.define("at", "f4", [JOINED, 3]), "a, b, c")
     rank.define_mesh("cloud", "points", coordinates="at")
+    parts = {"coordinates": "at", "connectivity": "none"}
+    rank.define_mesh("cells", "unstructured", cell=5, local=1, base=1, **parts)
+    rank.define("words", "text", [], PER_RANK)
     rank.define("none", "i2", [JOINED])
     rank.set_index(rank.define("shuffled", "c16", [6]), ORDER[2 * n : 2 * n + 2], 2)
     rank.set_dimensions(rank.define("patch", "i4", [0], PER_RANK), "cell")
@@ -77,12 +80,14 @@ def write_step(rank, number):
         for size in range(1, 1 + [11, 0, 1][n]):
             rank.write_block(rank.find("patch"), None, [size], np.full(size, n, "i4"))
         rank.write(rank.find("count"), np.array(2**63 + number, "u8"))
+        rank.write_text(rank.find("words"), "w" * (n + 1))
         rank.write_text(rank.find("note"), f" größe {number}")
 
 
 def check_step(step, number):
     assert (step.number, step.time, step.rank_count) == (number, number / 4, 3)
-    assert sorted(step) == ["at", "count", "fluid/u", "none", "note", "patch", "shuffled", "z"]
+    assert " ".join(sorted(step)) == "at count fluid/u none note patch shuffled words z"
+    assert [text[()] for text in step["words"].values()] == [b"w", b"ww", b"www"]
     u, at, patch = step["fluid/u"], step["at"], step["patch"]
     for key in KEYS:
         assert_same(u[key], field(number)[key])
@@ -106,6 +111,14 @@ def check_step(step, number):
     assert (step["z"].attrs, step.attrs["title"]) == ({"offramp_constant": 1}, "größe")
     assert_same(step.attrs_of("fluid")["range"], np.array([-1, 7], "i2"))
     assert step.meshes["cloud"] == {"kind": "points", "coordinates": "at"}
+    assert step.meshes["cells"] == {
+        "kind": "unstructured",
+        "coordinates": "at",
+        "connectivity": "none",
+        "cell": "triangle",
+        "local_nodes": 1,
+        "base": 1,
+    }
     assert list(step.meshes["grid"]["spacing"]) == [0.5, 0.25, 2]
     with pytest.raises(KeyError, match=f"step {number} has no variable 'y'; it has at, count"):
         step["y"]
@@ -221,6 +234,10 @@ def test_the_library_checks_files_and_goes_on_after_a_bad_one(box):
     run = json.loads(manifest.read_text().splitlines()[0])["run"]
     record = {"format": 1, "run": run}
 
+    with manifest.open("a") as lines:
+        skipped = {"event": "step", "step": 9, "time": 0, "state": "skipped", "reason": "full"}
+        print(json.dumps(record | skipped), file=lines)
+
     with offramp.Reader(out, filters=NO_FILTERS) as reader:
         first = reader.next()
         with manifest.open("a") as lines:
@@ -235,7 +252,12 @@ def test_the_library_checks_files_and_goes_on_after_a_bad_one(box):
         ]:
             with pytest.raises(offramp.StorageError, match=fault):
                 reader.next()
-        assert (reader.next().number, reader.next(), reader.skipped) == (6, None, 5)
+        assert (reader.next().number, reader.next(), reader.skipped) == (6, None, 6)
+    with offramp.Reader(out, every=3) as reader:
+        for fault in ["is missing", "not the file"]:
+            with pytest.raises(offramp.StorageError, match=fault):
+                reader.next()
+        assert (reader.next().number, reader.next(), reader.skipped) == (6, None, 3)
 
     with offramp.Reader(out, filters=NO_FILTERS, every=6) as reader:
         series()
@@ -261,11 +283,13 @@ def shared_bytes_at(array):
 
 def test_a_lease_is_the_writers_memory_and_stays_right_after_its_step(box):
     with offramp.Run("sim", box.config(WAIT)) as run, offramp.Reader("live:sim-output") as reader:
-        u = run.define("u", "f8", SHAPE)
+        u = run.define("u", "f8", SHAPE, ghosts=(1, 0, 2))
         kept = []
         for number in range(20):
             with run.step(number, 0):
-                u.write(field(number))
+                padded = u.alloc()
+                padded[1:-1, :, 2:-2] = field(number)
+                u.commit(padded)
             step = reader.next(100)
             (block,) = step.blocks("u")
             kept.append(block.lease()[::2, 1])

@@ -119,8 +119,12 @@ class Reader:
 
     def _next(self, after: int, timeout_s: float) -> Step | None:
         steps = self._steps
-        step = steps.next(after, timeout_s) if isinstance(steps, Stream) else steps.next(after)
-        if step is not None:
+        if not isinstance(steps, Stream):
+            try:
+                return steps.next(after)
+            finally:
+                self._last = steps.reached
+        if (step := steps.next(after, timeout_s)) is not None:
             self._last = step.number
         return step
 

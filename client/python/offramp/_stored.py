@@ -62,6 +62,8 @@ class StoredSteps:
         self._verified: set[Record] = set()
         self._closed = False
         self._missed: set[int] = set()
+        self.reached = -1
+        """The step that next came to last, whether or not that could be opened."""
         self.directory = self._manifest.parent
         self.output = _manifest.output_of(self._manifest)
         self.refresh()
@@ -97,11 +99,13 @@ class StoredSteps:
         """The first step whose number is above after, if there is one."""
         self.check_open()
         for place in range(bisect.bisect_right(self._due, after), len(self._due)):
-            number = self._due[place]
+            number = self.reached = self._due[place]
+            self._missed.add(number)
             if number in self._files:
                 with contextlib.suppress(RemovedError):
-                    return self._step(self._files[number])
-            self._missed.add(number)
+                    step = self._step(self._files[number])
+                    self._missed.remove(number)
+                    return step
         return None
 
     @property
