@@ -51,7 +51,7 @@ endfunction()
 offramp_fortran_library(fortran ${source})
 add_dependencies(offramp_fortran offramp_fortran_source)
 target_link_libraries(offramp_fortran PUBLIC offramp)
-# A thousand procedures only pass their arguments on. Optimising them takes minutes.
+# Some 1,700 procedures only pass their arguments on. Optimising them takes minutes.
 target_compile_options(offramp_fortran PRIVATE $<$<Fortran_COMPILER_ID:GNU>:-O0>)
 
 find_package(MPI ${OFFRAMP_OPTIONAL} COMPONENTS Fortran)

@@ -189,7 +189,7 @@
     call report(so_far, ierr, errmsg)
   end subroutine offramp_reader_read_index
 
-  ! The block is the first `count` of an array of these extents at address, which is null on failure.
+  ! The block is the first `count` of an array of these extents, at address: null on failure.
   subroutine lease(reader, name, block, type, address, extents, count, ierr, errmsg)
     type(offramp_reader), intent(in) :: reader
     character(len=*), intent(in) :: name
@@ -213,7 +213,9 @@
       write (fault, '(a, i0, a, i0)') 'it has ', variable%ndims, ' dimensions, but the pointer ', n
       call refuse(so_far, name, trim(fault))
     end if
-    if (fine(so_far)) call take(so_far, c_reader_lease(reader%handle, c_name(name), number, address))
+    if (fine(so_far)) then
+      call take(so_far, c_reader_lease(reader%handle, c_name(name), number, address))
+    end if
     if (fine(so_far)) then
       count = found%count(n:1:-1)
       extents = [found%strides(n - 1:1:-1) / found%strides(n:2:-1), count(n)]

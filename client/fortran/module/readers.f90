@@ -81,7 +81,9 @@
     character(len=*), intent(inout), optional :: errmsg
     type(outcome) :: so_far
     call need_reader(so_far, reader)
-    if (fine(so_far)) call take(so_far, c_reader_push(reader%handle, c_name(where), c_name(filters)))
+    if (fine(so_far)) then
+      call take(so_far, c_reader_push(reader%handle, c_name(where), c_name(filters)))
+    end if
     call report(so_far, ierr, errmsg)
   end subroutine offramp_reader_push
 

@@ -96,7 +96,7 @@ def run_round(machine: Machine, contender: Contender, workload: Workload) -> Rou
     size_gb = workload.steps * workload.step_bytes / 1e9
     costs = [(after - before) / size_gb for before, after in zip(before_s, after_s, strict=True)]
     pairs = zip(steps, arrived, strict=True)
-    return Round(*costs[:3], [at_s - step.began_s for step, (at_s, _) in pairs])
+    return Round(costs[0], costs[1], costs[2], [at_s - step.began_s for step, (at_s, _) in pairs])
 
 
 def row_of(rounds: list[Round]) -> dict[str, float]:
