@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "daemon/operators/filtering.hpp"
 
@@ -268,6 +269,29 @@ class Slabs {
     return "_" + filter_.name + (number > 0 ? fmt::format("_{}", number + 1) : "");
   }
 
+  // Element i is the ranks' element start + i * stride, after all filters so far.
+  void record(const std::string& name, const Cuts& cuts, std::size_t ndims) {
+    const auto so_far = [&](const char* key, std::int64_t fallback) {
+      const core::Attributes& attributes = bench_.notes(name).attributes;
+      const auto found = attributes.find(key);
+      core::Dims values(ndims, fallback);
+      if (found != attributes.end() && found->second.bytes.size() == ndims * sizeof fallback) {
+        std::memcpy(values.data(), found->second.bytes.data(), found->second.bytes.size());
+      }
+      return values;
+    };
+    const auto times = [](std::int64_t a, std::int64_t b) {
+      return b > proto::max_array_bytes / 2 / a ? proto::max_array_bytes / 2 : a * b;
+    };
+    core::Dims start = so_far("offramp_start", 0);
+    core::Dims stride = so_far("offramp_stride", 1);
+    for (std::size_t d = 0; d < cuts.size(); ++d) {
+      start[d] = std::min(start[d] + times(stride[d], cuts[d].start), proto::max_array_bytes);
+      stride[d] = times(stride[d], cuts[d].stride);
+    }
+    bench_.describe(name, {{{"offramp_start", integers_of(start)}, {"offramp_stride", integers_of(stride)}}});
+  }
+
   std::vector<Job> cut_variable(const std::string& source, const std::string& name,
                                 const Cuts& cuts) {
     const Blocks& blocks = *bench_.find(source);
@@ -285,6 +309,7 @@ class Slabs {
       core::Notes notes{bench_.notes(source).attributes, {}, bench_.notes(source).components};
       bench_.describe(name, std::move(notes));
     }
+    record(name, cuts, first.box.count.size());
     std::vector<Job> jobs;
     std::map<std::uint32_t, std::int64_t> passed;
     for (const core::Block& block : blocks) {

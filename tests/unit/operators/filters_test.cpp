@@ -77,6 +77,13 @@ TEST(Slab, CutsBlocksWithGhostsAndMovesAUniformMesh) {
             "start [1, 2], count [50, 6], stride [2, 3]");
 }
 
+TEST(Slab, RecordsWhereItsElementsCameFrom) {
+  const Stored stored = filtered("filter = [{ start = [1, 0], stride = 2 }, { start = [1, 1], stride = [1, 3] }]", grid("u"));
+  EXPECT_THAT(stored.arrays.at("u").values, ElementsAre(302, 308, 502, 508));
+  EXPECT_EQ(stored.integers("u", "offramp_start"), (Dims{3, 2}));
+  EXPECT_EQ(stored.integers("u", "offramp_stride"), (Dims{2, 6}));
+}
+
 TEST(Slab, GivesCellsTheirOwnEdgesBesideWhatItSpares) {
   std::vector<Written> blocks = grid("u");
   for (const Written& block : grid("spared")) blocks.push_back(block);
