@@ -2,7 +2,8 @@
 # usage: tools/demo.sh
 #
 # Installs what is missing, builds offramp, and runs the example solver three ways: with no output,
-# with plain HDF5, and with offramp. It writes 600 MB at a time, under build/demo/.
+# with plain HDF5, and with offramp. It writes 600 MB at a time, under build/demo/. Last, the daemon
+# draws pictures of a run that stores nothing.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 [[ ${1:-} == -h || ${1:-} == --help ]] && usage && exit
@@ -68,3 +69,13 @@ for output in none hdf5 offramp; do sort -n "$output.times" | sed -n 2p; done | 
     else
       printf "\nofframp saved nothing here: it took %.2f s longer. Is a core free?\n", -saved
   }'
+
+say "Pictures of a running solver, with no field stored"
+rm -rf heat-pictures
+"$mpirun" -n "$ranks" "$tree/bin/heat" --size 96 --steps 300 --every 30 \
+  --config "$root/examples/heat/pictures.toml" </dev/null >solver.log
+"$tree/bin/offramp" report heat-pictures -o report.html >/dev/null
+echo "$PWD/report.html has the latest pictures, and the curves of the temperature. One picture:"
+pictures=("$PWD"/heat-pictures/pictures/flame-*.png)
+[[ -e ${pictures[-1]} ]] || die "the run has left no picture; \`offramp logs\` may say why"
+echo "${pictures[-1]}"

@@ -20,7 +20,7 @@ struct Recipe {
   std::string_view patterns;
   // Load shedding, after the filters: 0 keeps all, and each level about half of the one before.
   std::uint32_t thinning = 0;
-  // Descriptions that it adds get a key in Step::descriptions from this on, above every rank's.
+  // What it adds to Step::descriptions gets this key plus the step's lowest rank.
   std::uint32_t description_key = 2 * proto::max_ranks;
   // Results of analyses keep their bits, but lose stream_bit unless the patterns select them.
   // Those that then have none of these bits are left out.

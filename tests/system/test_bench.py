@@ -124,3 +124,16 @@ def test_a_reader_that_is_given_other_values_fails(sandbox):
         with job[0].step(0):
             job[0].write(job[0].define("v0", "f8", [1, 1, 2]), np.array([1.0, 1.0]))
         assert "v0 of step 0 is not what the solver computed" in reader.result().stderr
+
+
+def test_the_parts_on_analysis_check_their_results_and_report_their_targets(sandbox):
+    report = report_of(sandbox, ["filter", "particles"])
+
+    values = {target["name"]: target["value"] for target in report["targets"]}
+    assert len(values) == 6 + 1
+    assert all(math.isfinite(value) and value > 0 for value in values.values())
+    total_s = {row["output"]: row["total_s"] for row in report["figures"]["particles"]}
+    assert values["particles: time / that with no output"] == pytest.approx(
+        total_s["offramp"] / total_s["none"]
+    )
+    assert not list(sandbox.dir.iterdir())

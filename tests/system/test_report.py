@@ -143,6 +143,39 @@ def test_watch_waits_for_a_run_and_follows_it(sandbox, browser):
         assert tops == sorted(tops)
 
 
+@pytest.mark.release_only
+def test_the_page_shows_the_latest_pictures_and_this_runs_curves(sandbox, browser):
+    config = """analysis = [
+        { kind = "slice", variable = "u", size = 96 },
+        { kind = "statistics", variable = "u" },
+        { kind = "probe", name = "<b>", expression = "u / (step - 1)", at = [0, 0] }]"""
+    with Job(sandbox, config=config) as job:
+        field = Field(job, [0, 16], [0, 16])
+        for step in range(4):
+            field.step(step)
+    sandbox.wait_for_daemons_to_leave()
+    folder = sandbox.dir / "sim-output/pictures"
+    shutil.copy(folder / "u_slice-00000000.png", folder / "u_slice-00000099.png")
+    shutil.copy(folder / "u_slice-00000000.png", folder / "<b>.png")
+    (folder / "broken-00000001.png").write_text("no picture")
+    with (sandbox.dir / "sim-output/sim.curves.jsonl").open("a") as curves:
+        curves.write('{"run":"other","step":1,"time":0,"values":{"stray":1}}\n{"run":')
+    points = {curve["name"]: curve["points"] for curve in report(sandbox)["curves"]}
+    assert points["u_statistics/max"] == [[step, field.values(step).max()] for step in range(4)]
+    assert points["<b>"][1] == [1, None] and "stray" not in points
+
+    with opened(browser, (sandbox.dir / "offramp-report.html").as_uri()) as page:
+        assert page.locator("figcaption").all_inner_texts() == ["<b>", "u_slice, step 3"]
+        assert page.locator("img").evaluate_all("all => all.every(e => e.naturalWidth > 96)")
+        assert page.locator("#curves h2").all_inner_texts()[:3:2] == [
+            "<b>, by step",
+            "u_statistics, by step",
+        ]
+        lines = [page.locator(f"#curve{i} polyline").count() for i in range(3)]
+        assert (lines, page.locator("b").count()) == ([2, 1, 3], 0)
+        page.screenshot(path=sandbox.dir / "pictures.png", full_page=True)
+
+
 def test_watch_serves_nothing_without_its_token(sandbox):
     with watching(sandbox) as url, watching(sandbox) as other:
         place, token = url.split("/?")

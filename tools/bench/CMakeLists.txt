@@ -3,4 +3,5 @@
 add_subdirectory(writers)
 add_subdirectory(readers)
 add_subdirectory(codecs)
+add_subdirectory(filter)
 add_subdirectory(nodes)

@@ -26,7 +26,7 @@ say "Building in $tree"
 configure -B "$tree" -G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=OFF \
   -DOFFRAMP_BENCH_ADIOS2="$adios2"
 build "$tree" offrampd offramp_command bench_writers bench_readers bench_codecs bench_nodes heat \
-  lammps_atoms
+  lammps_atoms bench_filter particles
 
 say "Measuring: leave the machine alone until it ends"
 bench "$@"

@@ -2,7 +2,7 @@ add_subdirectory(page)
 
 add_executable(offramp_command
   check.cpp children.cpp control.cpp daemons.cpp directory.cpp doctor.cpp doctor_node.cpp
-  doctor_slurm.cpp doctor_storage.cpp drain.cpp inspect.cpp logs.cpp main.cpp merge.cpp print.cpp
+  doctor_slurm.cpp doctor_storage.cpp drain.cpp gallery.cpp inspect.cpp logs.cpp main.cpp merge.cpp print.cpp
   report.cpp run.cpp slurm.cpp status.cpp steer.cpp terminal.cpp top.cpp verdict.cpp watch.cpp)
 set_target_properties(offramp_command PROPERTIES OUTPUT_NAME offramp)
 target_link_libraries(offramp_command PRIVATE

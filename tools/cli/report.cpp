@@ -8,6 +8,7 @@
 #include "daemon/metrics/trace_file.hpp"
 #include "daemon/os/error.hpp"
 #include "page.hpp"
+#include "tools/cli/gallery.hpp"
 #include "tools/cli/verdict.hpp"
 
 namespace offramp::cli {
@@ -144,6 +145,8 @@ Json summarize_run(const ReportOptions& options) {
   for (const Verdict& verdict : verdicts) {
     summary["verdicts"].push_back({{"level", verdict.level}, {"text", verdict.text}});
   }
+  summary["pictures"] = latest_pictures(options.directory, total.last_step);
+  summary["curves"] = curves_of(options.directory, tightest.name, tightest.run);
   std::sort(nodes.begin(), nodes.end(),
             [](const Node& a, const Node& b) { return a.trace.member < b.trace.member; });
   for (Node& node : nodes) summary["nodes"].push_back(json_of(std::move(node)));
@@ -168,6 +171,7 @@ int report_run(const ReportOptions& options, bool as_json) {
   file.close();
   if (!file) throw os_error("write " + options.page.string());
   if (as_json) {
+    for (Json& picture : summary["pictures"]) picture.erase("png");
     summary["page"] = fs::absolute(options.page).string();
     print(summary);
     return 0;

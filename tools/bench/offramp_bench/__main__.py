@@ -14,8 +14,10 @@ from . import (
     codecs,
     crowd,
     drain,
+    filtering,
     footprint,
     one_file,
+    particles,
     pushed,
     slots,
     staging,
@@ -27,7 +29,7 @@ from .report import Findings, table, targets_table
 from .workloads import WORKLOADS
 
 PARTS = ["wait", "drain", "footprint", "codecs", "staging", "one-file", "slots", "crowd"]
-PARTS += ["stream", "pushed"]
+PARTS += ["stream", "pushed", "filter", "particles"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -80,6 +82,10 @@ def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findin
     if part == "stream":
         pair = known["weather"], known["small"]
         return stream.measure(machine, *pair, rounds or 3, adios2=bool(options.adios2))
+    if part == "filter":
+        return filtering.measure(machine, rounds or 5, options.quick)
+    if part == "particles":
+        return particles.measure(machine, rounds or 3, options.quick)
     if part == "pushed":
         return pushed.measure(machine, options.quick)
     return footprint.measure(machine, chosen, idle_s=0.05 if options.quick else 2)

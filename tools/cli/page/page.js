@@ -228,6 +228,67 @@ function drawNodes(run) {
     run.nodes.length < run.members ? `The busiest ${run.nodes.length} of ${run.members}.` : "";
 }
 
+function drawPictures(run) {
+  find("#pictures").hidden = run.pictures.length === 0;
+  find("#pictures div").replaceChildren(
+    ...run.pictures.map(({ name, step, png }) => {
+      const words = step === null ? name : `${name}, step ${step}`;
+      const image = html("img", { src: `data:image/png;base64,${png}`, alt: words });
+      return html("figure", {}, image, html("figcaption", {}, words));
+    }),
+  );
+}
+
+// A curve's points are [step, value], and a value that is not finite is null.
+function drawCurve(id, curves) {
+  const known = curves.flatMap(({ points }) => points).filter(([, value]) => value !== null);
+  const ends = (i) => [Math.min, Math.max].map((end) => end(...known.map((point) => point[i])));
+  if (known.length === 0) return find(`#${id} > div`).append(html("p", {}, "No finite value."));
+  const [[first, last], [least, most]] = [ends(0), ends(1)];
+  const span = most > least ? Math.max(most - least, Math.abs(most) * 1e-9) : Math.abs(most) || 1;
+  const margin = span / 20;
+  const digits = Math.ceil(Math.log10(Math.max(-least, most, margin) / margin));
+  const label = (value) => String(Number(value.toPrecision(Math.max(digits, 3))));
+  const yAxis = linearAxis(least - margin, most + margin, label);
+  const { x, y, add, line } = plot(
+    id,
+    curves.length > 1 ? curves.map(({ kind, part }) => [kind, part]) : [],
+    linearAxis(first, last, (step) => String(step + 0), 1, 1),
+    yAxis,
+    { height: 150, left: 14 + 7 * Math.max(...yAxis.ticks.map((tick) => label(tick).length)) },
+  );
+  for (const { kind, points } of curves) {
+    const stretches = [[]];
+    for (const point of points) point[1] === null ? stretches.push([]) : stretches.at(-1).push(point);
+    for (const stretch of stretches.filter((each) => each.length > 0)) {
+      line("polyline", `curve ${kind}`, stretch);
+      const [step, value] = stretch.at(-1);
+      const tip = svg("title", {}, `step ${step}: ${value}`);
+      add("circle", { class: `area ${kind}`, cx: x(step), cy: y(value), r: 3 }, tip);
+    }
+  }
+}
+
+// The least, mean and most of one group share a plot.
+function drawCurves(run) {
+  const kinds = new Map([["min", "write"], ["mean", "copy"], ["max", "full"]]);
+  const plots = new Map();
+  for (const { name, points } of run.curves) {
+    const slash = name.lastIndexOf("/");
+    const part = name.slice(slash + 1);
+    const title = slash > 0 && kinds.has(part) ? name.slice(0, slash) : name;
+    const curve = { name, part, points, kind: kinds.get(part) ?? "copy" };
+    plots.set(title, [...(plots.get(title) ?? []), curve]);
+  }
+  find("#curves").replaceChildren(
+    ...[...plots].map(([title, curves], i) => {
+      const heading = html("h2", {}, `${curves.length > 1 ? title : curves[0].name}, by step`);
+      return html("section", { id: `curve${i}` }, heading, html("div", {}));
+    }),
+  );
+  [...plots.values()].forEach((curves, i) => drawCurve(`curve${i}`, curves));
+}
+
 function draw(run) {
   document.title = `${run.name} · offramp`;
   find("#name").textContent = run.name;
@@ -245,6 +306,8 @@ function draw(run) {
   drawFigures(run, timed);
   drawThroughput(run);
   drawWaits(timed);
+  drawPictures(run);
+  drawCurves(run);
   drawTimeline(run);
   drawNodes(run);
 }
