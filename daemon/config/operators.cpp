@@ -166,15 +166,6 @@ void add_filter(const Field& table, Config& config) {
   add_named(table, std::move(filter), config.filters);
 }
 
-// The outputs whose patterns select a result of the analysis.
-OutputSet outputs_selecting(const Analysis& analysis, const Config& config) {
-  return outputs_with(config, [&](const Output& output) {
-    const bool is_group = analysis.kind <= AnalysisKind::histogram;
-    const char* part = analysis.kind == AnalysisKind::histogram ? "/counts" : "/mean";
-    return proto::selects(output.patterns, analysis.name + (is_group ? part : ""));
-  });
-}
-
 void place_window(const Field& table, Analysis& analysis, const Config& config) {
   const std::vector<std::string> sources =
       analysis.expressions.empty()
@@ -193,8 +184,10 @@ void place_window(const Field& table, Analysis& analysis, const Config& config) 
     return *std::find_if(choices.begin(), choices.end(), [](OutputSet set) { return set != 0; });
   };
   if (!analysis.output_names) {
-    const OutputSet fitting = first_of({analysis.outputs & histories, with_source & histories,
-                                        analysis.outputs, with_source, every_output(config)});
+    const OutputSet with_result = outputs_with(config, [&](const Output& output) {
+      return proto::selects(output.patterns, analysis.name);
+    });
+    const OutputSet fitting = first_of({with_result & histories, with_source & histories, with_result, with_source, every_output(config)});
     analysis.outputs = fitting & (~fitting + 1);
   }
   const OutputSet lossless = outputs_with(config, [](const Output& o) { return o.lossless; });
@@ -284,9 +277,9 @@ void add_analysis(const Field& table, Config& config) {
     table.at("position").fail("give either this or `at`, not both");
   }
   name_analysis(table, analysis, config);
-  analysis.outputs = analysis.output_names
-                         ? sinks_named(table.at("outputs"), *analysis.output_names, config, false)
-                         : outputs_selecting(analysis, config);
+  if (analysis.output_names) {
+    analysis.outputs = sinks_named(table.at("outputs"), *analysis.output_names, config, false);
+  }
   if (analysis.is_window()) place_window(table, analysis, config);
   add_named(table, std::move(analysis), config.analyses);
 }

@@ -70,7 +70,8 @@ double distance(Point p, Point from, Point to) {
   const double dy = to.y - from.y;
   const double along = (p.x - from.x) * dx + (p.y - from.y) * dy;
   const double part = along > 0 ? std::min(along / (dx * dx + dy * dy), 1.0) : 0;
-  return std::hypot(p.x - from.x - part * dx, p.y - from.y - part * dy);
+  const double swell = dx == 0 && dy == 0 ? 0.35 : 0;  // of a dot
+  return std::hypot(p.x - from.x - part * dx, p.y - from.y - part * dy) - swell;
 }
 
 double distance(Point p, std::string_view strokes) {

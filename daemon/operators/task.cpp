@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "daemon/config/operator_settings.hpp"
+#include "proto/names.hpp"
 
 namespace offramp::operators {
 
@@ -28,9 +29,14 @@ void Sitting::publish(const config::Analysis& analysis, const std::string& name,
   const std::vector<std::uint32_t>& ranks = occasion.step.ended_ranks;
   const core::Block model{.rank =
                               ranks.empty() ? 0 : *std::min_element(ranks.begin(), ranks.end())};
-  auto variable = std::make_shared<const core::Variable>(core::Variable{
-      name, type, static_cast<int>(shape.size()), 0,
-      analysis.outputs | analysis_bit | (name.starts_with("_offramp/") ? 0 : stream_bit)});
+  OutputSet sinks = analysis.outputs | analysis_bit;
+  if (!name.starts_with("_offramp/")) sinks |= stream_bit;
+  const std::vector<config::Output>& outputs = bench.config().outputs;
+  for (std::size_t i = 0; i < outputs.size() && !analysis.output_names; ++i) {
+    if (proto::selects(outputs[i].patterns, name)) sinks |= output_bit(i);
+  }
+  auto variable = std::make_shared<const core::Variable>(
+      core::Variable{name, type, static_cast<int>(shape.size()), 0, sinks});
   const auto fill = [type, values = std::move(values)](std::byte* to) {
     for (const double value : values) {
       if (type == Type::int64) {

@@ -27,7 +27,7 @@ variables."ions/v" = { components = "a, b" }
 output = [
   { name = "sim" },
   { name = "cut", variables = ["T", "twice", "ions", "!*_*"] },
-  { name = "drawn", variables = ["ions/id"] },
+  { name = "drawn", variables = ["ions/id", "T_statistics/max"] },
   { name = "hot", variables = ["T"], when = "max(T) > 25 and mean(ions.v['a']) < 1" },
 ]
 filter = [
@@ -140,6 +140,7 @@ def test_filters_and_analyses_give_numpys_answers(sandbox, place):
     drawn = [stored(sandbox, step, "ions/id", output="drawn") for step in (0, 3)]
     assert_same(*drawn)
     assert 520 < len(drawn[0]) < 680 and np.isin(drawn[0], ions(0)[0]).all()
+    assert stored(sandbox, 3, "T_statistics/max", output="drawn") == series[3].max()
     hot = [path.name for path in sandbox.dir.glob("sim-output/hot-*.h5")]
     assert hot == ["hot-00000003.h5"] and series[2].max() < 25
 

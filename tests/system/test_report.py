@@ -153,6 +153,7 @@ def test_the_page_shows_the_latest_pictures_and_this_runs_curves(sandbox, browse
         field = Field(job, [0, 16], [0, 16])
         for step in range(4):
             field.step(step)
+            job[0].flush(-1.0)  # so that no backlog costs a picture
     sandbox.wait_for_daemons_to_leave()
     folder = sandbox.dir / "sim-output/pictures"
     shutil.copy(folder / "u_slice-00000000.png", folder / "u_slice-00000099.png")
