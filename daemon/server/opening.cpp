@@ -46,6 +46,15 @@ std::set<std::string> patterns_to_match(const config::Config& config) {
     }
   }
   for (const auto& [name, lossy] : config.lossy_by_variable) patterns.insert(name);
+  // No rank defines what the daemon makes.
+  std::vector<std::string> made;
+  for (const config::Analysis& analysis : config.analyses) made.push_back(analysis.name);
+  for (const config::Filter& filter : config.filters) made.push_back(filter.derive);
+  std::erase_if(patterns, [&](const std::string& pattern) {
+    return std::ranges::any_of(made, [&](const std::string& name) {
+      return !name.empty() && (proto::selects(pattern, name) || pattern.starts_with(name + "/"));
+    });
+  });
   return patterns;
 }
 
