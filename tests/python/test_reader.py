@@ -115,6 +115,9 @@ def test_where_keeps_the_rows_for_which_it_holds():
         "small * 9223372036854775807 > 0": small > 0,
         "'the id' == 9223372036854775815": ids == 2**63 + 7,
         "'the id' % 7 == 0": ids % 7 == 0,
+        "'the id' // 2 == 4611686018427387907": ids // 2 == 2**62 + 3,
+        "where(vy > 0, hypot(vx, vy), cos(atan(vy))) < 1": ~np.isnan(vx) & (np.hypot(vx, vy) < 1)
+        | (vy < 0),
         "vy > 9**9**9": np.zeros(500, bool),
     }
     for where, keep in conditions.items():

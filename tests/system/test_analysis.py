@@ -238,7 +238,9 @@ def test_the_particle_example_keeps_a_fifth_and_its_histograms_are_numpys(sandbo
     beside = "[[output]]\n[[output]]\nname = 'all'\n"
     text = PARTICLES.read_text().replace("[[filter]]", "[[filter]]\nsinks = 'particles'")
     options = "--count", 50_001, "--steps", 2, "--pushes", 3
-    sandbox.mpirun(3, sandbox.bin / "particles", *options, "--config", sandbox.config(beside + text))
+    sandbox.mpirun(
+        3, sandbox.bin / "particles", *options, "--config", sandbox.config(beside + text)
+    )
 
     for step in range(2):
         with step_file(sandbox, step, "all", "particles-output") as file:

@@ -43,13 +43,16 @@ def _without_overflow(operation: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
-def _remainder(left: Any, right: Any) -> Any:
-    if np.any(right == 0):
-        return _in_floats(np.remainder)(left, right)
-    # NumPy would take a mix of signed and unsigned into floats, and lose a large id's last digits.
-    if left.dtype.kind == "u" and right.dtype.kind == "i" and np.all(right > 0):
-        return np.remainder(left, right.astype(np.uint64)).astype(np.int64)
-    return np.remainder(left, right)
+def _dividing(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def apply(left: Any, right: Any) -> Any:
+        if np.any(right == 0):
+            return _in_floats(operation)(left, right)
+        # NumPy would take signed with unsigned into floats, and lose a large id's last digits.
+        if left.dtype.kind == "u" and right.dtype.kind == "i" and np.all(right > 0):
+            return _widen(operation(left, right.astype(np.uint64)))
+        return operation(left, right)
+
+    return apply
 
 
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
@@ -57,7 +60,8 @@ _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Sub: _without_overflow(np.subtract),
     ast.Mult: _without_overflow(np.multiply),
     ast.Div: np.true_divide,
-    ast.Mod: _remainder,
+    ast.FloorDiv: _dividing(np.floor_divide),
+    ast.Mod: _dividing(np.remainder),
     ast.Pow: _in_floats(np.power),
     ast.USub: _without_overflow(np.negative),
     ast.UAdd: np.positive,
@@ -73,9 +77,12 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
 _LOGIC: dict[type, Callable[..., Any]] = {ast.And: np.logical_and, ast.Or: np.logical_or}
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "abs": (_without_overflow(np.abs), 1),
-    "sqrt": (np.sqrt, 1),
-    "exp": (np.exp, 1),
-    "log": (np.log, 1),
+    **{name: (getattr(np, name), 1) for name in ("sqrt", "cbrt", "exp", "log", "log2", "log10")},
+    **{name: (getattr(np, name), 1) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"a{name}": (getattr(np, f"arc{name}"), 1) for name in ("sin", "cos", "tan")},
+    **{name: (getattr(np, name), 1) for name in ("floor", "ceil", "round", "sign", "real", "imag")},
+    "atan2": (np.arctan2, 2),
+    "hypot": (np.hypot, 2),
     "min": (np.minimum, 2),
     "max": (np.maximum, 2),
 }
@@ -145,6 +152,8 @@ class Condition:
                 return _call(_ARITHMETIC[type(op)], self._number(left), self._number(right))
             case ast.UnaryOp(op, operand) if type(op) in _ARITHMETIC:
                 return _call(_ARITHMETIC[type(op)], self._number(operand))
+            case ast.Call(ast.Name("where"), [holds, yes, no], []):
+                return _call(np.where, self._truth(holds), self._number(yes), self._number(no))
             case ast.Call(ast.Name(name)) if name in _FUNCTIONS:
                 return self._function(node, *_FUNCTIONS[name])
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) | ast.UnaryOp(op=ast.Invert()):
@@ -171,7 +180,8 @@ class Condition:
                 return f"{self._name(group)}/{name}"
         raise self.error(
             f"{ast.unparse(node)} is not allowed here; a condition has variables, numbers, "
-            f"+ - * / % **, comparisons, and, or, not, and {', '.join([*_FUNCTIONS, *_TESTS])}"
+            "+ - * / // % **, comparisons, and, or, not, "
+            f"and {', '.join([*_FUNCTIONS, *_TESTS, 'where'])}"
         )
 
     def _column(self, node: ast.expr) -> tuple[int, ...]:
