@@ -187,7 +187,8 @@ void place_window(const Field& table, Analysis& analysis, const Config& config) 
     const OutputSet with_result = outputs_with(config, [&](const Output& output) {
       return proto::selects(output.patterns, analysis.name);
     });
-    const OutputSet fitting = first_of({with_result & histories, with_source & histories, with_result, with_source, every_output(config)});
+    const OutputSet fitting = first_of({with_result & histories, with_source & histories,
+                                        with_result, with_source, every_output(config)});
     analysis.outputs = fitting & (~fitting + 1);
   }
   const OutputSet lossless = outputs_with(config, [](const Output& o) { return o.lossless; });

@@ -43,7 +43,8 @@ template <class From>
 
 // False if a number does not fit in Whole.
 template <class Whole>
-[[gnu::always_inline]] inline bool load(Type type, Part part, Input input, std::size_t n, void* to) {
+[[gnu::always_inline]] inline bool load(Type type, Part part, Input input, std::size_t n,
+                                        void* to) {
   auto* reals = static_cast<double*>(to);
   auto* wholes = static_cast<Whole*>(to);
   // clang-format off
@@ -83,10 +84,10 @@ Number floored_quotient(Number a, Number b) {
   return std::nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
 }
 
-#define OFFRAMP_EACH(value)                  \
-  for (std::size_t i = 0; i < n; ++i) {      \
-    to[i] = static_cast<Result>(value);      \
-  }                                          \
+#define OFFRAMP_EACH(value)             \
+  for (std::size_t i = 0; i < n; ++i) { \
+    to[i] = static_cast<Result>(value); \
+  }                                     \
   break
 
 // False if a result does not fit, or is no whole number.

@@ -71,7 +71,8 @@ class Parser {
     }
     if (c == '^') hint = "; write ** for a power";
     if (c == '=') hint = "; write == to compare";
-    fail(at_, fmt::format("expected {}{}{}", what, at_ == text_.size() ? ", but it ends" : "", hint));
+    fail(at_,
+         fmt::format("expected {}{}{}", what, at_ == text_.size() ? ", but it ends" : "", hint));
   }
 
   // The position of what comes after any blanks.
@@ -125,7 +126,8 @@ class Parser {
   int as_condition(int node, std::size_t position) {
     if (is_condition(result_.nodes[node].op)) return node;
     // What stopped the number short is the likelier mistake.
-    if (next() < text_.size() && peek() != ')' && peek() != ',' && peek_word() != "and" && peek_word() != "or") {
+    if (next() < text_.size() && peek() != ')' && peek() != ',' && peek_word() != "and" &&
+        peek_word() != "or") {
       fail_expected("an operator");
     }
     fail(position, "this is a number, not a condition: compare it");
@@ -251,7 +253,8 @@ class Parser {
       const std::size_t end = text_.find(quote, at_ + 1);
       if (end == std::string_view::npos) fail(at_, "the quote is never closed");
       const std::string_view quoted = text_.substr(at_ + 1, end - at_ - 1);
-      if (const char* fault = proto::path_fault(quoted)) fail(at_, fmt::format("the name {}", fault));
+      if (const char* fault = proto::path_fault(quoted))
+        fail(at_, fmt::format("the name {}", fault));
       at_ = end + 1;
       return std::string(quoted);
     }

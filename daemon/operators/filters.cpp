@@ -216,8 +216,8 @@ core::Step apply(const Recipe& recipe, const core::Step& step, Memory& memory) {
   for (std::string& fault : work.take_faults()) result.faults.push_back(std::move(fault));
   if (!step.blocks.empty() && bench.additions() != core::Description{}) {
     // Members need not hold the same variables, so each has a key of its own.
-    std::uint32_t key =
-        recipe.description_key + std::ranges::min_element(step.blocks, {}, &core::Block::rank)->rank;
+    std::uint32_t key = recipe.description_key +
+                        std::ranges::min_element(step.blocks, {}, &core::Block::rank)->rank;
     while (result.descriptions.contains(key)) ++key;
     result.descriptions[key] = std::make_shared<const core::Description>(bench.additions());
   }

@@ -289,7 +289,8 @@ class Slabs {
       start[d] = std::min(start[d] + times(stride[d], cuts[d].start), proto::max_array_bytes);
       stride[d] = times(stride[d], cuts[d].stride);
     }
-    bench_.describe(name, {{{"offramp_start", integers_of(start)}, {"offramp_stride", integers_of(stride)}}});
+    bench_.describe(
+        name, {{{"offramp_start", integers_of(start)}, {"offramp_stride", integers_of(stride)}}});
   }
 
   std::vector<Job> cut_variable(const std::string& source, const std::string& name,

@@ -125,7 +125,8 @@ class WindowTask : public Task {
     for (std::size_t p = 0; p < plane_count_ && sums_ != nullptr; ++p) {
       add_jobs(sitting, plane_names_[p], outputs, p, 1);
     }
-    const config::Analysis own{.kind = analysis_.kind, .output_names = std::vector<std::string>(), .outputs = outputs};
+    const config::Analysis own{
+        .kind = analysis_.kind, .output_names = std::vector<std::string>(), .outputs = outputs};
     std::vector<double> state;
     for (const std::int64_t number :
          {static_cast<std::int64_t>(analysis_.kind), analysis_.window, ledger_.count,

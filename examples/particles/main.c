@@ -82,7 +82,8 @@ static Options parse_options(int argc, char** argv, int rank) {
     if (letter == 'c') options.config = optarg;
   }
   const char* kind = options.output;
-  if (letter == '?' || optind < argc || options.count < 0 || options.steps < 0 || options.pushes < 0 ||
+  if (letter == '?' || optind < argc || options.count < 0 || options.steps < 0 ||
+      options.pushes < 0 ||
       (strcmp(kind, "offramp") != 0 && strcmp(kind, "inline") != 0 && strcmp(kind, "none") != 0)) {
     if (rank == 0) fputs(usage, stderr);
     MPI_Finalize();

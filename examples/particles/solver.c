@@ -39,8 +39,8 @@ Particles particles_create(int64_t first_id, int64_t count) {
     const int64_t id = p.id[i] = first_id + i;
     for (int d = 0; d < 3; ++d) {
       p.real[X + d][i] = uniform(id, d);
-      p.real[VX + d][i] = thermal_speed * sqrt(-2 * log(uniform(id, 3 + d))) *
-                          cos(two_pi * uniform(id, 6 + d));
+      p.real[VX + d][i] =
+          thermal_speed * sqrt(-2 * log(uniform(id, 3 + d))) * cos(two_pi * uniform(id, 6 + d));
     }
   }
   return p;

@@ -78,7 +78,8 @@ TEST(Slab, CutsBlocksWithGhostsAndMovesAUniformMesh) {
 }
 
 TEST(Slab, RecordsWhereItsElementsCameFrom) {
-  const Stored stored = filtered("filter = [{ start = [1, 0], stride = 2 }, { start = [1, 1], stride = [1, 3] }]", grid("u"));
+  const Stored stored = filtered(
+      "filter = [{ start = [1, 0], stride = 2 }, { start = [1, 1], stride = [1, 3] }]", grid("u"));
   EXPECT_THAT(stored.arrays.at("u").values, ElementsAre(302, 308, 502, 508));
   EXPECT_EQ(stored.integers("u", "offramp_start"), (Dims{3, 2}));
   EXPECT_EQ(stored.integers("u", "offramp_stride"), (Dims{2, 6}));

@@ -22,7 +22,8 @@ class Arrays : public operators::Memory {
  public:
   core::Place load(const std::string& path) {
     std::vector<std::byte>& bytes = segments_.emplace_back(std::filesystem::file_size(path));
-    std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes));
+    std::ifstream(path, std::ios::binary)
+        .read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes));
     return {segments_.size()};
   }
 
@@ -53,9 +54,11 @@ void measure(const std::vector<std::string>& arguments) {
   Arrays arrays;
   core::Step step;
   for (auto name = arguments.begin() + 3; name < arguments.end(); ++name) {
-    const auto rows = static_cast<std::int64_t>(std::filesystem::file_size(*name + ".raw") / size_of(type));
-    step.blocks.push_back(operators::reshaped({}, std::make_shared<const core::Variable>(core::Variable{*name, type, 1}),
-                                              {joined_extent}, core::whole({rows})));
+    const auto rows =
+        static_cast<std::int64_t>(std::filesystem::file_size(*name + ".raw") / size_of(type));
+    step.blocks.push_back(operators::reshaped(
+        {}, std::make_shared<const core::Variable>(core::Variable{*name, type, 1}), {joined_extent},
+        core::whole({rows})));
     step.blocks.back().place = arrays.load(*name + ".raw");
   }
   core::Step kept;
@@ -66,13 +69,18 @@ void measure(const std::vector<std::string>& arguments) {
     std::optional<operators::Field> field;
     const double compile_s = seconds_of([&] {
       filters = config::load_filters(config::where_filter(where));
-      field.emplace(bench, std::vector{expression::parse(filters.at(0).where, expression::Form::condition)});
+      field.emplace(
+          bench, std::vector{expression::parse(filters.at(0).where, expression::Form::condition)});
     });
     const double find_s = seconds_of([&] {
       std::int64_t* next = places.data();
-      field->scan(0, [&](std::int64_t first, std::size_t) { next += field->program().places(first, next); });
+      field->scan(0, [&](std::int64_t first, std::size_t) {
+        next += field->program().places(first, next);
+      });
     });
-    const double all_s = seconds_of([&] { kept = operators::apply({config, filters, "*"}, step, arrays); });
+    const double all_s = seconds_of([&] {
+      kept = operators::apply({config, filters, "*"}, step, arrays);
+    });
     fmt::print("{} {} {}\n", compile_s, find_s, all_s);
   }
   for (const core::Block& block : kept.blocks) {
