@@ -1,5 +1,6 @@
 add_subdirectory(cli)
 add_subdirectory(manual)
+add_subdirectory(sim)
 
 if(OFFRAMP_EXAMPLES)
   add_subdirectory(bench)

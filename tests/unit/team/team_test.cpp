@@ -1,53 +1,16 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include "daemon/core/tree.hpp"
-#include "tests/unit/team/cluster.hpp"
+#include <numeric>
 
-namespace offramp::core {
+#include "daemon/core/tree.hpp"
+#include "tools/sim/world.hpp"
+
+namespace offramp::sim {
 namespace {
 
 using testing::DoubleNear;
 using testing::IsEmpty;
-
-constexpr std::int64_t step_count = 4;
-constexpr double interval_s = 0.3;
-
-// Every rank ends each step at about its time, signals both events, and closes.
-void simulate(Cluster& cluster, std::uint32_t ranks, double close_s = 0) {
-  for (std::uint32_t rank = 0; rank < ranks; ++rank) {
-    for (std::int64_t step = 0; step < step_count; ++step) {
-      const double time_s = (static_cast<double>(step) + cluster.random_s(0.9)) * interval_s;
-      cluster.end_step(time_s, rank, step);
-      cluster.signal(time_s, rank, step % 2 == 0 ? "any" : "all");
-    }
-    cluster.close(close_s + step_count * interval_s, rank);
-  }
-  cluster.run();
-}
-
-void expect_clean_end(const Cluster& cluster) {
-  EXPECT_THAT(cluster.breaches, IsEmpty());
-  for (const Cluster::Node& node : cluster.nodes) {
-    if (node.is_dead) continue;
-    ASSERT_TRUE(node.ended) << "a member hangs";
-    EXPECT_EQ(node.core->arena().held_bytes(), 0U);
-    EXPECT_FALSE(node.core->next_tick_s());
-  }
-}
-
-void expect_all_durable(const Cluster& cluster, std::uint32_t ranks) {
-  for (std::uint32_t rank = 0; rank < ranks; ++rank) {
-    const Cluster::Node& node = cluster.nodes[rank];
-    EXPECT_EQ(node.answer.value().status, Status::ok) << node.answer->text;
-    EXPECT_EQ(node.ended.value().tally[static_cast<std::size_t>(StepState::durable)], step_count);
-  }
-  ASSERT_EQ(cluster.manifest.size(), step_count);
-}
-
-Layout layout_of(unsigned seed, std::uint32_t nodes, std::uint32_t stagers) {
-  return {nodes, stagers, seed % 2 == 0, seed % 4 == 0};
-}
 
 TEST(Tree, EveryLivingMemberIsReachedWhoeverIsLost) {
   std::mt19937 random(1);
@@ -72,93 +35,78 @@ TEST(Tree, EveryLivingMemberIsReachedWhoeverIsLost) {
   }
 }
 
-TEST(Team, NoDaemonOfHundredsTalksToMoreThanItsNeighboursAndOnePlanServesAllSteps) {
-  Cluster cluster({.nodes = 200, .stagers = 7}, 1);
-  simulate(cluster, 200);
-  expect_clean_end(cluster);
-  expect_all_durable(cluster, 200);
-  // A second may be begun before the first is ready.
-  EXPECT_LE(cluster.nodes[0].plan_count, 2U);
-  for (const Cluster::Node& node : cluster.nodes) EXPECT_LE(node.partners.size(), Tree::fanout + 1);
+TEST(Simulator, HundredsOfSeedsBreakNoRuleAndEachGivesOneTrace) {
+  std::set<std::uint64_t> traces;
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+    World world(random_scenario(seed));
+    world.run();
+    EXPECT_THAT(world.breaches, IsEmpty()) << "offramp-sim " << seed;
+    EXPECT_TRUE(traces.insert(world.trace).second);
+    if (seed % 10 != 0) continue;
+    World again(random_scenario(seed));
+    again.run();
+    EXPECT_EQ(again.trace, world.trace);
+  }
 }
 
-TEST(Team, StagersThatDieOrStopAtAnyMomentLoseNothing) {
-  for (unsigned seed = 0; seed < 40; ++seed) {
-    SCOPED_TRACE(seed);
-    Cluster cluster(layout_of(seed, 3, 2), seed);
-    cluster.kill(cluster.random_s(1.5), 3);
-    if (seed % 3 > 0) cluster.stop(cluster.random_s(4), 4, cluster.random_s(8));
-    simulate(cluster, 3);
-    expect_clean_end(cluster);
-    expect_all_durable(cluster, 3);
-  }
+TEST(Simulator, RanksAreHeldBehindADiskThatStandsStill) {
+  World world({.steps = 700, .interval_s = 0.002, .rows = {1}, .faults = {{Fault::Kind::stall_disk, 0, 0, 5}}});
+  world.run();
+  EXPECT_THAT(world.breaches, IsEmpty());
+  EXPECT_GE(world.nodes[0].most_held_segments, 512U);
+}
+
+TEST(Team, NoDaemonOfHundredsTalksToMoreThanItsNeighboursAndOnePlanServesAllSteps) {
+  World world({.nodes = 200, .stagers = 7});
+  world.run();
+  EXPECT_THAT(world.breaches, IsEmpty());
+  // A second may be begun before the first is ready.
+  EXPECT_LE(world.nodes[0].plan_count, 2U);
+  for (const Node& node : world.nodes) EXPECT_LE(node.partners.size(), Tree::fanout + 1);
 }
 
 TEST(Team, WhoeverDiesWheneverTheSurvivorsAgreeAndTheirDataIsSaved) {
-  constexpr std::uint32_t ranks = 12;
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (std::uint32_t seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
-    Cluster cluster(layout_of(seed, ranks, seed % 3), seed);
+    Scenario scenario{.seed = seed, .nodes = 12, .stagers = seed % 3, .compresses = seed % 2 == 0, .close_after_s = 15};
     // Most often the leader and its successor, who has a subtree.
-    const std::set<MemberId> victims{seed % 5 % 3, seed % 7 < 3 ? 1 : seed % ranks};
-    for (const MemberId victim : victims)
-      cluster.kill(cluster.random_s(seed % 2 ? 1.5 : 4), victim);
-    simulate(cluster, ranks, 15);
-    expect_clean_end(cluster);
+    const std::set<MemberId> victims{seed % 5 % 3, seed % 7 < 3 ? 1 : seed % scenario.nodes};
+    Random random(seed);
+    for (const MemberId victim : victims) scenario.faults.push_back({Fault::Kind::kill_node, victim, random.up_to(seed % 2 == 1 ? 1.5 : 4)});
+    World world(scenario);
+    world.run();
+    EXPECT_THAT(world.breaches, IsEmpty());
 
-    ASSERT_EQ(cluster.manifest.size(), step_count);
-    const Cluster::Node* first = nullptr;
-    for (MemberId rank = 0; rank < ranks; ++rank) {
+    ASSERT_EQ(world.manifest.size(), scenario.steps);
+    for (MemberId rank = 0; rank < scenario.nodes; ++rank) {
       if (victims.contains(rank)) continue;
-      const Cluster::Node& node = cluster.nodes[rank];
+      const Node& node = world.nodes[rank];
       Tally tally{};
-      for (const auto& [step, outcome] : cluster.manifest) {
+      for (const auto& [step, outcome] : world.manifest) {
         ++tally[static_cast<std::size_t>(outcome.state)];
-        EXPECT_THAT(" " + outcome.reason + " ",
-                    testing::Not(testing::HasSubstr(fmt::format(" {} ", rank))));
+        EXPECT_THAT(" " + outcome.reason + " ", testing::Not(testing::HasSubstr(fmt::format(" {} ", rank))));
       }
       EXPECT_EQ(tally[static_cast<std::size_t>(StepState::failed)], 0U);
       EXPECT_EQ(node.ended.value().tally, tally);
-      if (first == nullptr) first = &node;
-      EXPECT_EQ(node.fired, first->fired);
-      EXPECT_EQ(std::count(node.fired.begin(), node.fired.end(), fmt::format("any {}", rank)), 2);
-      EXPECT_EQ(std::count(node.fired.begin(), node.fired.end(), "all 0"), 2);
-    }
-  }
-}
-
-TEST(Team, AMemberThatStopsForAnyTimeNeverSpoilsAFileOrHangs) {
-  constexpr std::uint32_t ranks = 10;
-  for (unsigned seed = 0; seed < 60; ++seed) {
-    SCOPED_TRACE(seed);
-    Cluster cluster(layout_of(seed, ranks, seed % 2), seed);
-    const MemberId sleeper = seed % 3 == 2 ? 9 : seed % 3;
-    const double duration_s = cluster.random_s(3 * Cluster::timeout_s);
-    cluster.stop(cluster.random_s(1.5), sleeper, duration_s);
-    simulate(cluster, ranks);
-    expect_clean_end(cluster);
-    if (duration_s < Cluster::timeout_s / 2) expect_all_durable(cluster, ranks);
-    ASSERT_EQ(cluster.manifest.size(), step_count);
-    for (const auto& [step, outcome] : cluster.manifest) {
-      EXPECT_THAT(outcome.reason, testing::AnyOf("", std::to_string(sleeper)));
+      EXPECT_EQ(std::ranges::count(node.fired, fmt::format("any {}", rank)), 2);
+      EXPECT_EQ(std::ranges::count(node.fired, "all 0"), 2);
     }
   }
 }
 
 // When each of four daemons writes step 2, after its ranks have ended it. Steps are 10 s apart.
-std::vector<double> delays_s(Layout layout, std::optional<double> flush_s = std::nullopt) {
-  layout.nodes = 4;
-  layout.rows = [](std::uint32_t rank) { return rank == 1 ? 5 * 128 : 128; };
-  Cluster cluster(layout, 1);
-  for (std::uint32_t rank = 0; rank < 4; ++rank) {
-    for (int step = 0; step < 3; ++step) cluster.end_step(10.0 * step, rank, step);
-    cluster.close(40, rank);
-  }
-  if (flush_s) cluster.flush(*flush_s, 0);
-  cluster.run();
-  expect_clean_end(cluster);
+std::vector<double> delays_s(Scenario scenario) {
+  scenario.nodes = 4;
+  scenario.steps = 3;
+  scenario.interval_s = 10;
+  scenario.jitter = 0;
+  scenario.rows = {128, 5 * 128, 128, 128};
+  scenario.close_after_s = 20;
+  World world(scenario);
+  world.run();
+  EXPECT_THAT(world.breaches, IsEmpty());
   std::vector<double> delays;
-  for (const Cluster::Node& node : cluster.nodes) {
+  for (const Node& node : world.nodes) {
     EXPECT_LT(node.wrote_at_s.at(0), 0.3);
     delays.push_back(node.wrote_at_s.at(2) - 20);
   }
@@ -178,10 +126,10 @@ TEST(Slots, EachDaemonHasTimeAsItsBytes) {
 }
 
 TEST(Slots, AFlushOrAFullArenaOnAnotherNodeEndsEveryDelay) {
-  EXPECT_THAT(delays_s({}, 23), are_about({0, 9.0 / 8, 3, 3}));
-  EXPECT_THAT(delays_s({.compresses = true}, 23), are_about({0, 9.0 / 8, 3, 3}));
+  EXPECT_THAT(delays_s({.flush_s = 23}), are_about({0, 9.0 / 8, 3, 3}));
+  EXPECT_THAT(delays_s({.compresses = true, .flush_s = 23}), are_about({0, 9.0 / 8, 3, 3}));
   EXPECT_THAT(delays_s({.arena_bytes = 12 << 20}), are_about({0, 0, 0, 0}));
 }
 
 }  // namespace
-}  // namespace offramp::core
+}  // namespace offramp::sim

@@ -1,0 +1,53 @@
+// offramp-sim FIRST_SEED [COUNT]: runs a random scenario for each seed, and names those that break a
+// rule. A single seed also prints the daemons' logs.
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cstring>
+
+#include "tools/sim/world.hpp"
+
+namespace {
+
+using namespace offramp::sim;
+
+constexpr std::size_t max_told = 3;
+
+bool read_number(const char* text, std::uint64_t& number) {
+  const char* end = text + std::strlen(text);
+  const auto [stop, error] = std::from_chars(text, end, number);
+  return error == std::errc() && stop == end;
+}
+
+bool is_clean(std::uint64_t seed, bool is_verbose) {
+  World world(random_scenario(seed));
+  world.is_verbose = is_verbose;
+  if (is_verbose) fmt::print("{}\n", describe(world.scenario));
+  try {
+    world.run();
+  } catch (const std::exception& error) {
+    world.breach(error.what());
+  }
+  if (is_verbose) fmt::print("trace {:016x}\n", world.trace);
+  for (std::size_t i = 0; i < std::min(world.breaches.size(), max_told); ++i) fmt::print("seed {} {}\n", seed, world.breaches[i]);
+  return world.breaches.empty();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  std::uint64_t first = 0;
+  std::uint64_t count = 1;
+  if (argc < 2 || argc > 3 || !read_number(argv[1], first) || (argc == 3 && !read_number(argv[2], count))) {
+    fmt::print(stderr, "usage: offramp-sim FIRST_SEED [COUNT]\n");
+    return 2;
+  }
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  std::uint64_t clean_count = 0;
+  for (std::uint64_t i = 0; i < count; ++i) clean_count += is_clean(first + i, count == 1) ? 1 : 0;
+  fmt::print("{} of {} seeds are clean\n", clean_count, count);
+  return clean_count == count ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "offramp-sim: %s\n", error.what());
+  return 2;
+}

@@ -1,0 +1,119 @@
+#include <fmt/format.h>
+
+#include "tools/sim/world.hpp"
+
+namespace offramp::sim {
+namespace {
+
+constexpr double max_socket_s = 0.001;
+
+}  // namespace
+
+Rank::Rank(World& world, Node& node, std::uint32_t rank)
+    : number(rank), world_(world), node_(node), rows_(world.scenario.rows[rank % world.scenario.rows.size()]) {}
+
+void Rank::send(Event event) {
+  sent_s_ = std::max(sent_s_, world_.now_s + world_.random.up_to(max_socket_s)) + 1e-9;
+  node_.at(sent_s_, [this, event = std::move(event)] { node_.feed(event); });
+}
+
+void Rank::ask(Event event, std::function<void(const Action&)> then) {
+  then_ = std::move(then);
+  send(std::move(event));
+}
+
+void Rank::hear(const Action& answer) {
+  world_.at(world_.now_s + world_.random.up_to(max_socket_s), [this, answer] {
+    if (is_gone || node_.is_dead) return;
+    if (!then_) return world_.breach(fmt::format("rank {} is answered twice", number));
+    std::exchange(then_, nullptr)(answer);
+  });
+}
+
+void Rank::start() {
+  node_.feed(event::Joined{client(), run_id, number});
+  node_.feed(event::Defined{client(), {"u", Type::float64, 2}});
+  world_.at(world_.random.up_to(world_.scenario.jitter * world_.scenario.interval_s), [this] { begin_step(0); });
+}
+
+void Rank::die() {
+  if (!std::exchange(is_gone, true)) send(event::Gone{client(), begun_step});
+}
+
+void Rank::begin_step(std::int64_t step) {
+  if (is_gone || node_.is_dead) return;
+  begun_step = step;
+  began_s_ = world_.now_s;
+  if (!has_changes) return write();
+  ask(event::AwaitChanges{{client(), 1}, step}, [this](const Action& answer) {
+    for (const Change& change : std::get<action::Deliver>(answer).changes) {
+      if (change.kind == Change::Kind::stream) is_read_ = change.integer > 0;
+      if (change.kind == Change::Kind::integer && !changes.emplace(change.integer, begun_step).second) {
+        world_.breach(fmt::format("rank {} sees a change twice", number));
+      }
+    }
+    write();
+  });
+}
+
+void Rank::write() {
+  if (rows_ == 0) return end_step(0);
+  for (auto& [index, slot] : slots) {
+    if (slot.is_busy || slot.is_scratch || slot.retired != slot.blocks) continue;
+    slot.is_busy = true;
+    return end_step(index);
+  }
+  std::uint32_t index = 0;
+  while (slots.contains(index)) ++index;
+  const std::uint64_t size_bytes = rows_ * columns * sizeof(double);
+  const OutputSet sinks = output_bit(0) | analysis_bit | (is_read_ ? stream_bit : 0);
+  ask(event::Ask{{client(), 1}, Purpose::write, index, size_bytes, size_bytes, begun_step, 0, sinks},
+      [this, index](const Action& answer) {
+        if (std::holds_alternative<action::LookAgain>(answer)) return write();
+        end_step(std::holds_alternative<action::Grant>(answer) ? std::optional(index) : std::nullopt);
+      });
+}
+
+// With no slot, the block is skipped.
+void Rank::end_step(std::optional<std::uint32_t> index) {
+  event::Blocks blocks{client(), begun_step, 0, {}, {}, true};
+  if (index) {
+    blocks.records = {{0, static_cast<std::uint16_t>(*index)}};
+    blocks.extents = {joined_extent, columns, 0, 0, rows_, columns};
+  }
+  if (index && rows_ > 0) {
+    Slot& slot = slots.at(*index);
+    node_.tags[slot.segment] = begun_step;
+    ++slot.blocks;
+    slot.is_busy = false;
+  }
+  send(std::move(blocks));
+  ended_step = begun_step;
+  if (begun_step < 4) send(event::Signalled{client(), begun_step % 2 == 0 ? "any" : "all", -1});
+  if (!std::exchange(is_held, false)) return compute();
+  ask(event::AwaitRoom{{client(), 1}}, [this](const Action& /*answer*/) { compute(); });
+}
+
+void Rank::compute() {
+  const Scenario& scenario = world_.scenario;
+  const bool is_last = ended_step + 1 == scenario.steps;
+  const double pause_s = is_last ? scenario.close_after_s
+                                 : scenario.interval_s * (1 + world_.random.up_to(scenario.jitter) - scenario.jitter / 2);
+  const double until_s = std::max(began_s_ + pause_s, world_.now_s);
+  const auto go_on = [this, is_last, until_s] {
+    world_.at(std::max(until_s, world_.now_s), [this, is_last] { is_last ? close() : begin_step(ended_step + 1); });
+  };
+  const double flush_s = number == 0 ? scenario.flush_s.value_or(-1) : -1;
+  if (flush_s < world_.now_s || flush_s >= until_s) return go_on();
+  world_.at(flush_s, [this, go_on] { ask(event::Flush{{client(), 1}, -1, true}, [go_on](const Action& /*answer*/) { go_on(); }); });
+}
+
+void Rank::close() {
+  if (is_gone) return;
+  ask(event::Close{{client(), 1}}, [this](const Action& answer) {
+    verdict = std::get<action::Answer>(answer).status;
+    die();
+  });
+}
+
+}  // namespace offramp::sim
