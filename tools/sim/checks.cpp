@@ -1,4 +1,5 @@
-// What must hold once a run has come to rest. What must hold on the way is checked where it happens.
+// What must hold once a run has come to rest. What must hold on the way is checked where it
+// happens.
 #include <fmt/format.h>
 
 #include "tools/sim/world.hpp"
@@ -13,15 +14,22 @@ constexpr std::size_t max_steps_in_arena = 512 + 64;
 bool is_harmless(const Scenario& scenario, bool spares_readers) {
   double paused_s = 0;
   for (const Fault& fault : scenario.faults) {
-    const bool is_stager = fault.who >= scenario.nodes && !spares_readers && scenario.member_count() <= 1 + 8;
+    const bool is_stager =
+        fault.who >= scenario.nodes && !spares_readers && scenario.member_count() <= 1 + 8;
     switch (fault.kind) {
-      case Fault::Kind::stall_disk: break;
+      case Fault::Kind::stall_disk:
+        break;
       case Fault::Kind::kill_node:
         if (!is_stager) return false;
         break;
-      case Fault::Kind::stop_daemon: paused_s += is_stager ? 0 : fault.duration_s; break;
-      case Fault::Kind::partition: paused_s += fault.duration_s; break;
-      default: return false;
+      case Fault::Kind::stop_daemon:
+        paused_s += is_stager ? 0 : fault.duration_s;
+        break;
+      case Fault::Kind::partition:
+        paused_s += fault.duration_s;
+        break;
+      default:
+        return false;
     }
   }
   return paused_s < Scenario::peer_timeout_s / 2;
@@ -33,13 +41,17 @@ void judge_progress_and_leaks(World& world) {
     if (!node.is_forgotten) {
       world.breach(fmt::format("n{} hangs: {}", node.member, node.core.status().at(0).waits_for));
     } else if (node.core.arena().segment_count() > 0 || node.core.arena().used_bytes() > 0) {
-      world.breach(fmt::format("n{} has leaked {} segments", node.member, node.core.arena().segment_count()));
+      world.breach(fmt::format("n{} has leaked {} segments", node.member,
+                               node.core.arena().segment_count()));
     }
-    if (node.most_held_segments > max_steps_in_arena * (std::max<std::size_t>(node.ranks.size(), 1) + (world.scenario.analyses ? 1 : 0))) {
+    if (node.most_held_segments >
+        max_steps_in_arena *
+            (std::max<std::size_t>(node.ranks.size(), 1) + (world.scenario.analyses ? 1 : 0))) {
       world.breach(fmt::format("n{} has queued {} segments", node.member, node.most_held_segments));
     }
     for (const Rank& rank : node.ranks) {
-      if (!rank.is_gone) world.breach(fmt::format("rank {} hangs after step {}", rank.number, rank.ended_step));
+      if (!rank.is_gone)
+        world.breach(fmt::format("rank {} hangs after step {}", rank.number, rank.ended_step));
     }
   }
 }
@@ -50,17 +62,22 @@ void judge_outcomes(World& world) {
   const auto is_safe = [&](std::int64_t step) {
     const auto found = world.manifest.find(step);
     return found != world.manifest.end() &&
-           (found->second.state == StepState::durable || (found->second.state == StepState::skipped && scenario.skips));
+           (found->second.state == StepState::durable ||
+            (found->second.state == StepState::skipped && scenario.skips));
   };
   for (const Node& node : world.nodes) {
     for (const Rank& rank : node.ranks) {
       for (std::int64_t step = 0; step < scenario.steps; ++step) {
         const auto found = world.manifest.find(step);
-        if (found != world.manifest.end() && found->second.state == StepState::durable && rank.ended_step < step) {
-          world.breach(fmt::format("step {} is durable, but rank {} never ended it", step, rank.number));
+        if (found != world.manifest.end() && found->second.state == StepState::durable &&
+            rank.ended_step < step) {
+          world.breach(
+              fmt::format("step {} is durable, but rank {} never ended it", step, rank.number));
         }
         if (!is_safe(step) && (is_calm || (rank.verdict == Status::ok && node.losses.empty()))) {
-          return world.breach(fmt::format("step {} is lost, {}", step, is_calm ? "for no reason" : fmt::format("and rank {} is not told", rank.number)));
+          return world.breach(fmt::format(
+              "step {} is lost, {}", step,
+              is_calm ? "for no reason" : fmt::format("and rank {} is not told", rank.number)));
         }
       }
     }
@@ -75,17 +92,22 @@ void judge_agreement(World& world) {
     const Node& first = *firsts.try_emplace(node.losses, &node).first->second;
     const auto [ours, theirs] = std::ranges::mismatch(node.fired, first.fired);
     if (ours != node.fired.end() && theirs != first.fired.end()) {
-      world.breach(fmt::format("n{} and n{} see global events in different orders", first.member, node.member));
+      world.breach(fmt::format("n{} and n{} see global events in different orders", first.member,
+                               node.member));
     }
     if (node.losses.empty() && node.ended->tally != first.ended->tally) {
-      world.breach(fmt::format("n{} and n{} disagree on the steps' outcomes", first.member, node.member));
+      world.breach(
+          fmt::format("n{} and n{} disagree on the steps' outcomes", first.member, node.member));
     }
     for (const Rank& rank : node.ranks) {
       const Rank& other = first.ranks.empty() ? rank : first.ranks[0];
       for (const auto& [a, b] : {std::pair(&rank, &other), std::pair(&other, &rank)}) {
         for (const auto& [change, step] : a->changes) {
-          if (step > b->ended_step || (b->changes.contains(change) && b->changes.at(change) == step)) continue;
-          world.breach(fmt::format("rank {} sees change {} at step {}, but rank {} does not", a->number, change, step, b->number));
+          if (step > b->ended_step ||
+              (b->changes.contains(change) && b->changes.at(change) == step))
+            continue;
+          world.breach(fmt::format("rank {} sees change {} at step {}, but rank {} does not",
+                                   a->number, change, step, b->number));
         }
       }
     }
@@ -95,17 +117,23 @@ void judge_agreement(World& world) {
 void judge_readers(World& world) {
   const Scenario& scenario = world.scenario;
   const bool has_all = std::ranges::all_of(world.nodes, [&](const Node& node) {
-    return std::ranges::all_of(node.ranks, [&](const Rank& rank) { return rank.ended_step + 1 == scenario.steps; });
+    return std::ranges::all_of(
+        node.ranks, [&](const Rank& rank) { return rank.ended_step + 1 == scenario.steps; });
   });
   for (const Reader& reader : world.readers) {
     const std::optional<message::Reply>& verdict = reader.verdict;
-    if (verdict && verdict->status == Status::end && !has_all) world.breach("a reader takes a dead writer for a clean end");
-    if (reader.steps.empty() || std::ssize(reader.steps) > reader.plan.leaves_after || !is_harmless(scenario, true)) continue;
+    if (verdict && verdict->status == Status::end && !has_all)
+      world.breach("a reader takes a dead writer for a clean end");
+    if (reader.steps.empty() || std::ssize(reader.steps) > reader.plan.leaves_after ||
+        !is_harmless(scenario, true))
+      continue;
     if (!verdict || verdict->status != Status::end) {
       world.breach("a reader gets no clean end");
-    } else if (std::ssize(reader.steps) + static_cast<std::int64_t>(verdict->skipped_count) < scenario.steps - reader.steps[0]) {
+    } else if (std::ssize(reader.steps) + static_cast<std::int64_t>(verdict->skipped_count) <
+               scenario.steps - reader.steps[0]) {
       world.breach("a reader misses a step that is not counted");
-    } else if (reader.plan.blocks && !scenario.skips && std::ssize(reader.steps) != scenario.steps - reader.steps[0]) {
+    } else if (reader.plan.blocks && !scenario.skips &&
+               std::ssize(reader.steps) != scenario.steps - reader.steps[0]) {
       world.breach("a reader that blocks misses a step");
     }
   }

@@ -1,5 +1,5 @@
-// offramp-sim FIRST_SEED [COUNT]: runs a random scenario for each seed, and names those that break a
-// rule. A single seed also prints the daemons' logs.
+// offramp-sim FIRST_SEED [COUNT]: runs a random scenario for each seed, and names those that break
+// a rule. A single seed also prints the daemons' logs.
 #include <fmt/format.h>
 
 #include <charconv>
@@ -29,7 +29,8 @@ bool is_clean(std::uint64_t seed, bool is_verbose) {
     world.breach(error.what());
   }
   if (is_verbose) fmt::print("trace {:016x}\n", world.trace);
-  for (std::size_t i = 0; i < std::min(world.breaches.size(), max_told); ++i) fmt::print("seed {} {}\n", seed, world.breaches[i]);
+  for (std::size_t i = 0; i < std::min(world.breaches.size(), max_told); ++i)
+    fmt::print("seed {} {}\n", seed, world.breaches[i]);
   return world.breaches.empty();
 }
 
@@ -38,7 +39,8 @@ bool is_clean(std::uint64_t seed, bool is_verbose) {
 int main(int argc, char** argv) try {
   std::uint64_t first = 0;
   std::uint64_t count = 1;
-  if (argc < 2 || argc > 3 || !read_number(argv[1], first) || (argc == 3 && !read_number(argv[2], count))) {
+  if (argc < 2 || argc > 3 || !read_number(argv[1], first) ||
+      (argc == 3 && !read_number(argv[2], count))) {
     fmt::print(stderr, "usage: offramp-sim FIRST_SEED [COUNT]\n");
     return 2;
   }

@@ -8,7 +8,8 @@
 
 namespace offramp::sim {
 
-Node::Node(World& world, MemberId number) : member(number), core(Resources{world.scenario.arena_bytes, 2}), world_(world) {
+Node::Node(World& world, MemberId number)
+    : member(number), core(Resources{world.scenario.arena_bytes, 2}), world_(world) {
   const Scenario& scenario = world.scenario;
   for (std::uint32_t i = 0; i < scenario.ranks_per_node && member < scenario.nodes; ++i) {
     ranks.emplace_back(world, *this, member * scenario.ranks_per_node + i);
@@ -18,28 +19,40 @@ Node::Node(World& world, MemberId number) : member(number), core(Resources{world
 void Node::open() {
   const Scenario& scenario = world_.scenario;
   RunPolicy policy{"sim", scenario.rank_count()};
-  policy.outputs = {{.name = "sim", .skips = scenario.skips, .compresses = scenario.compresses,
-                     .compresses_on_node = scenario.compresses_on_node, .sheds = scenario.sheds}};
+  policy.outputs = {{.name = "sim",
+                     .skips = scenario.skips,
+                     .compresses = scenario.compresses,
+                     .compresses_on_node = scenario.compresses_on_node,
+                     .sheds = scenario.sheds}};
   policy.events = {{"all", Scope::barrier}, {"any", Scope::global}};
   policy.members.clear();
-  for (MemberId each = 0; each < scenario.member_count(); ++each) policy.members.push_back({fmt::format("n{}", each), each >= scenario.nodes});
+  for (MemberId each = 0; each < scenario.member_count(); ++each)
+    policy.members.push_back({fmt::format("n{}", each), each >= scenario.nodes});
   policy.self = member;
   for (const Rank& rank : ranks) policy.own_ranks.push_back(rank.number);
   policy.peer_timeout_s = Scenario::peer_timeout_s;
   policy.daemons_per_slot = scenario.daemons_per_slot;
-  for (std::uint32_t i = 0; i < scenario.filters; ++i) policy.filters.push_back({fmt::format("f{}", i), ~OutputSet{0}, i > 0});
+  for (std::uint32_t i = 0; i < scenario.filters; ++i)
+    policy.filters.push_back({fmt::format("f{}", i), ~OutputSet{0}, i > 0});
   policy.analysis = {.every = scenario.analyses ? 1 : 0, .skips = scenario.skips};
-  policy.stream = {.wait_for_readers = scenario.waits_for_reader ? 1U : 0U, .wait_timeout_s = 10, .linger_s = 10};
+  policy.stream = {.wait_for_readers = scenario.waits_for_reader ? 1U : 0U,
+                   .wait_timeout_s = 10,
+                   .linger_s = 10};
   feed(event::RunOpened{run_id, ranks.empty() ? 0 : ranks[0].client(), std::move(policy)});
   for (Rank& rank : ranks) rank.start();
 }
 
-// What is put off keeps its order, since equal times do.
 void Node::at(double time_s, Deed deed) {
   world_.at(time_s, [this, deed = std::move(deed)]() mutable {
-    if (is_dead) return;
-    world_.now_s < stopped_until_s ? at(stopped_until_s, std::move(deed)) : deed();
+    backlog_.push_back(std::move(deed));
+    if (backlog_.size() == 1) catch_up();
   });
+}
+
+void Node::catch_up() {
+  if (is_dead) return;
+  if (world_.now_s < stopped_until_s) return world_.at(stopped_until_s, [this] { catch_up(); });
+  for (; !backlog_.empty(); backlog_.pop_front()) backlog_.front()();
 }
 
 void Node::soon(Deed deed) {
@@ -69,7 +82,9 @@ void Node::feed(Event event) {
 
 void Node::set_tick() {
   const std::optional<double> tick_s = core.next_tick_s();
-  if (!tick_s || (tick_at_s_ > world_.now_s && tick_at_s_ <= std::max(*tick_s, world_.now_s) + 1e-6)) return;
+  if (!tick_s ||
+      (tick_at_s_ > world_.now_s && tick_at_s_ <= std::max(*tick_s, world_.now_s) + 1e-6))
+    return;
   at(tick_at_s_ = std::max(*tick_s, world_.now_s) + 1e-6, [this] {
     core.next_tick_s().value_or(INFINITY) <= world_.now_s ? feed(event::Tick{}) : set_tick();
   });
@@ -96,11 +111,13 @@ void Node::check_tag(SegmentId segment, std::int64_t step, const char* reader) c
   if (segment == no_segment) return;
   const auto found = tags.find(segment);
   if (found != tags.end() && found->second == step) return;
-  world_.breach(fmt::format("a block of step {} on n{} was {} under {}", step, member, found == tags.end() ? "freed" : "reused", reader));
+  world_.breach(fmt::format("a block of step {} on n{} was {} under {}", step, member,
+                            found == tags.end() ? "freed" : "reused", reader));
 }
 
 void Node::act(const action::Grant& grant) {
-  rank_of(grant.asker.client)->slots[grant.slot] = {.segment = grant.segment, .is_scratch = grant.scratch};
+  rank_of(grant.asker.client)->slots[grant.slot] = {.segment = grant.segment,
+                                                    .is_scratch = grant.scratch};
   answer(grant.asker.client, grant);
 }
 
@@ -128,7 +145,9 @@ void Node::act(const action::TakeBack& order) {
 
 void Node::act(const action::Free& order) {
   tags.erase(order.segment);
-  for (Rank& rank : ranks) std::erase_if(rank.slots, [&](const auto& entry) { return entry.second.segment == order.segment; });
+  for (Rank& rank : ranks)
+    std::erase_if(rank.slots,
+                  [&](const auto& entry) { return entry.second.segment == order.segment; });
 }
 
 void Node::act(const action::Alert& alert) {
@@ -144,23 +163,28 @@ void Node::act(const action::Send& send) {
   partners.insert(send.neighbour);
   Node& to = world_.nodes[send.neighbour];
   to.at(world_.arrival_s(member, to.member), [this, &to, letter = peers::to_letter(send.envelope)] {
-    to.feed(event::Received{run_id, member, peers::from_letter(letter, world_.nodes.size()).value()});
+    to.feed(
+        event::Received{run_id, member, peers::from_letter(letter, world_.nodes.size()).value()});
   });
 }
 
 void Node::act(const action::Expose& order) {
   Exposure& exposure = exposures_[{order.channel, order.step->number}] = {++last_key_};
-  for (const Block& block : order.step->blocks) exposure.entries.insert(exposure.entries.end(), {block.place.segment, no_segment});
-  feed(event::Exposed{run_id, order.epoch, order.step->number, {.region = {0, exposure.key}}, "", order.channel});
+  for (const Block& block : order.step->blocks)
+    exposure.entries.insert(exposure.entries.end(), {block.place.segment, no_segment});
+  feed(event::Exposed{
+      run_id, order.epoch, order.step->number, {.region = {0, exposure.key}}, "", order.channel});
 }
 
 void Node::act(const action::Withdraw& order) {
-  order.step ? static_cast<void>(exposures_.erase({order.channel, *order.step})) : exposures_.clear();
+  order.step ? static_cast<void>(exposures_.erase({order.channel, *order.step}))
+             : exposures_.clear();
 }
 
 const std::vector<SegmentId>* Node::exposed(const Table& table, MemberId reader) const {
   if (is_dead || stopped_until_s > world_.now_s || world_.is_cut(member, reader)) return nullptr;
-  const auto found = std::ranges::find_if(exposures_, [&](const auto& entry) { return entry.second.key == table.region.key; });
+  const auto found = std::ranges::find_if(
+      exposures_, [&](const auto& entry) { return entry.second.key == table.region.key; });
   return found != exposures_.end() ? &found->second.entries : nullptr;
 }
 
@@ -170,7 +194,8 @@ void Node::act(const action::Fire& fire) {
 
 void Node::act(const action::Log& log) {
   if (world_.is_verbose) fmt::print("{:8.3f} n{} {}\n", world_.now_s, member, log.text);
-  if (const auto end = log.text.find(" is given up"); end != std::string::npos) losses.insert(log.text.substr(0, end));
+  if (const auto end = log.text.find(" is given up"); end != std::string::npos)
+    losses.insert(log.text.substr(0, end));
 }
 
 void Node::act(const action::TellReader& order) {

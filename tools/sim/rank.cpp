@@ -10,7 +10,10 @@ constexpr double max_socket_s = 0.001;
 }  // namespace
 
 Rank::Rank(World& world, Node& node, std::uint32_t rank)
-    : number(rank), world_(world), node_(node), rows_(world.scenario.rows[rank % world.scenario.rows.size()]) {}
+    : number(rank),
+      world_(world),
+      node_(node),
+      rows_(world.scenario.rows[rank % world.scenario.rows.size()]) {}
 
 void Rank::send(Event event) {
   sent_s_ = std::max(sent_s_, world_.now_s + world_.random.up_to(max_socket_s)) + 1e-9;
@@ -33,7 +36,8 @@ void Rank::hear(const Action& answer) {
 void Rank::start() {
   node_.feed(event::Joined{client(), run_id, number});
   node_.feed(event::Defined{client(), {"u", Type::float64, 2}});
-  world_.at(world_.random.up_to(world_.scenario.jitter * world_.scenario.interval_s), [this] { begin_step(0); });
+  world_.at(world_.random.up_to(world_.scenario.jitter * world_.scenario.interval_s),
+            [this] { begin_step(0); });
 }
 
 void Rank::die() {
@@ -48,7 +52,8 @@ void Rank::begin_step(std::int64_t step) {
   ask(event::AwaitChanges{{client(), 1}, step}, [this](const Action& answer) {
     for (const Change& change : std::get<action::Deliver>(answer).changes) {
       if (change.kind == Change::Kind::stream) is_read_ = change.integer > 0;
-      if (change.kind == Change::Kind::integer && !changes.emplace(change.integer, begun_step).second) {
+      if (change.kind == Change::Kind::integer &&
+          !changes.emplace(change.integer, begun_step).second) {
         world_.breach(fmt::format("rank {} sees a change twice", number));
       }
     }
@@ -67,10 +72,13 @@ void Rank::write() {
   while (slots.contains(index)) ++index;
   const std::uint64_t size_bytes = rows_ * columns * sizeof(double);
   const OutputSet sinks = output_bit(0) | analysis_bit | (is_read_ ? stream_bit : 0);
-  ask(event::Ask{{client(), 1}, Purpose::write, index, size_bytes, size_bytes, begun_step, 0, sinks},
+  ask(
+      event::Ask{
+          {client(), 1}, Purpose::write, index, size_bytes, size_bytes, begun_step, 0, sinks},
       [this, index](const Action& answer) {
         if (std::holds_alternative<action::LookAgain>(answer)) return write();
-        end_step(std::holds_alternative<action::Grant>(answer) ? std::optional(index) : std::nullopt);
+        end_step(std::holds_alternative<action::Grant>(answer) ? std::optional(index)
+                                                               : std::nullopt);
       });
 }
 
@@ -97,15 +105,20 @@ void Rank::end_step(std::optional<std::uint32_t> index) {
 void Rank::compute() {
   const Scenario& scenario = world_.scenario;
   const bool is_last = ended_step + 1 == scenario.steps;
-  const double pause_s = is_last ? scenario.close_after_s
-                                 : scenario.interval_s * (1 + world_.random.up_to(scenario.jitter) - scenario.jitter / 2);
+  const double pause_s =
+      is_last
+          ? scenario.close_after_s
+          : scenario.interval_s * (1 + world_.random.up_to(scenario.jitter) - scenario.jitter / 2);
   const double until_s = std::max(began_s_ + pause_s, world_.now_s);
   const auto go_on = [this, is_last, until_s] {
-    world_.at(std::max(until_s, world_.now_s), [this, is_last] { is_last ? close() : begin_step(ended_step + 1); });
+    world_.at(std::max(until_s, world_.now_s),
+              [this, is_last] { is_last ? close() : begin_step(ended_step + 1); });
   };
   const double flush_s = number == 0 ? scenario.flush_s.value_or(-1) : -1;
   if (flush_s < world_.now_s || flush_s >= until_s) return go_on();
-  world_.at(flush_s, [this, go_on] { ask(event::Flush{{client(), 1}, -1, true}, [go_on](const Action& /*answer*/) { go_on(); }); });
+  world_.at(flush_s, [this, go_on] {
+    ask(event::Flush{{client(), 1}, -1, true}, [go_on](const Action& /*answer*/) { go_on(); });
+  });
 }
 
 void Rank::close() {

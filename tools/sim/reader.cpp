@@ -14,7 +14,10 @@ constexpr double reader_beat_s = 0.5;
 }  // namespace
 
 Reader::Reader(World& world, std::uint64_t id, const Scenario::Reader& given)
-    : plan(given), world_(world), id_(id), gateway_(given.gateway.value_or(proto::max_members + static_cast<MemberId>(id))) {
+    : plan(given),
+      world_(world),
+      id_(id),
+      gateway_(given.gateway.value_or(proto::max_members + static_cast<MemberId>(id))) {
   at(plan.at_s, [this] {
     heard_s_ = world_.now_s;
     request(Asked::subscribe);
@@ -23,14 +26,22 @@ Reader::Reader(World& world, std::uint64_t id, const Scenario::Reader& given)
 }
 
 void Reader::at(double time_s, Deed deed) {
-  plan.gateway ? world_.nodes[gateway_].at(time_s, std::move(deed)) : world_.at(time_s, std::move(deed));
+  plan.gateway ? world_.nodes[gateway_].at(time_s, std::move(deed))
+               : world_.at(time_s, std::move(deed));
 }
 
 void Reader::request(Asked kind) {
-  const message::Request asked{.kind = kind, .reader = id_, .patterns = "*", .inputs = "*", .group = id_, .blocks = plan.blocks};
+  const message::Request asked{.kind = kind,
+                               .reader = id_,
+                               .patterns = "*",
+                               .inputs = "*",
+                               .group = id_,
+                               .blocks = plan.blocks};
   Node& first = world_.nodes[0];
   first.at(world_.arrival_s(gateway_, 0), [this, &first, letter = peers::to_letter(asked)] {
-    first.feed(event::Requested{run_id, gateway_, std::get<message::Request>(peers::read_direct(letter, world_.nodes.size()))});
+    first.feed(event::Requested{
+        run_id, gateway_,
+        std::get<message::Request>(peers::read_direct(letter, world_.nodes.size()))});
   });
 }
 
@@ -71,13 +82,15 @@ void Reader::leased(const action::Leased& lease) {
 }
 
 void Reader::read(const std::shared_ptr<const Step>& own) {
-  if (!steps.empty() && offer_.step <= steps.back()) world_.breach("a reader's steps are out of order");
+  if (!steps.empty() && offer_.step <= steps.back())
+    world_.breach("a reader's steps are out of order");
   steps.push_back(offer_.step);
   at(world_.now_s + plan.think_s, [this, own] {
     for (const Share& share : offer_.shares) {
       const Node& node = world_.nodes[share.member];
       if (share.member == gateway_ && own != nullptr) {
-        for (const Block& block : own->blocks) node.check_tag(block.place.segment, offer_.step, "a lease");
+        for (const Block& block : own->blocks)
+          node.check_tag(block.place.segment, offer_.step, "a lease");
       } else if (const auto* segments = node.exposed(share.table, gateway_)) {
         for (const SegmentId segment : *segments) node.check_tag(segment, offer_.step, "a reader");
       }

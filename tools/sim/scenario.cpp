@@ -11,16 +11,20 @@ namespace {
 
 // Most often the leader, and its successor, who may have a subtree.
 core::MemberId choose_member(Random& random, const Scenario& scenario) {
-  return random.below(random.one_in(2) ? std::min(2U, scenario.member_count()) : scenario.member_count());
+  return random.below(random.one_in(2) ? std::min(2U, scenario.member_count())
+                                       : scenario.member_count());
 }
 
 void add_faults(Random& random, Scenario& scenario, double length_s) {
   constexpr std::uint32_t kind_count = 6;
   for (std::uint32_t left = random.below(4); left > 0; --left) {
-    Fault& fault = scenario.faults.emplace_back(Fault{static_cast<Fault::Kind>(random.below(kind_count))});
-    fault.who = fault.kind == Fault::Kind::kill_rank ? random.below(scenario.rank_count()) : choose_member(random, scenario);
+    Fault& fault =
+        scenario.faults.emplace_back(Fault{static_cast<Fault::Kind>(random.below(kind_count))});
+    fault.who = fault.kind == Fault::Kind::kill_rank ? random.below(scenario.rank_count())
+                                                     : choose_member(random, scenario);
     fault.at_s = random.up_to(length_s + (random.one_in(3) ? 2 * Scenario::peer_timeout_s : 0));
-    fault.duration_s = random.up_to(random.one_in(2) ? 3 * Scenario::peer_timeout_s : Scenario::peer_timeout_s / 4);
+    fault.duration_s = random.up_to(random.one_in(2) ? 3 * Scenario::peer_timeout_s
+                                                     : Scenario::peer_timeout_s / 4);
   }
 }
 
@@ -62,7 +66,12 @@ Scenario random_scenario(std::uint64_t seed) {
 
   // Enough steps to fill the queues, behind a disk that stands still.
   if (random.one_in(500)) {
-    scenario = {.seed = seed, .nodes = 1 + random.below(2), .steps = 700, .interval_s = 0.002, .rows = {1}, .analyses = scenario.analyses};
+    scenario = {.seed = seed,
+                .nodes = 1 + random.below(2),
+                .steps = 700,
+                .interval_s = 0.002,
+                .rows = {1},
+                .analyses = scenario.analyses};
     scenario.faults = {{Fault::Kind::stall_disk, 0, 0, 5}};
   }
   return scenario;
@@ -70,18 +79,24 @@ Scenario random_scenario(std::uint64_t seed) {
 
 std::string describe(const Scenario& s) {
   std::string text = fmt::format(
-      "{} nodes of {} ranks, {} stagers, {} steps {:g} s apart, an arena of {} bytes, {} filters{}{}{}{}{}", s.nodes,
-      s.ranks_per_node, s.stagers, s.steps, s.interval_s, s.arena_bytes, s.filters, s.skips ? ", skips" : "",
-      s.compresses ? ", compresses" : "", s.analyses ? ", analyses" : "", s.sheds ? ", sheds" : "",
-      s.waits_for_reader ? ", waits for a reader" : "");
+      "{} nodes of {} ranks, {} stagers, {} steps {:g} s apart, an arena of {} bytes, {} "
+      "filters{}{}{}{}{}",
+      s.nodes, s.ranks_per_node, s.stagers, s.steps, s.interval_s, s.arena_bytes, s.filters,
+      s.skips ? ", skips" : "", s.compresses ? ", compresses" : "", s.analyses ? ", analyses" : "",
+      s.sheds ? ", sheds" : "", s.waits_for_reader ? ", waits for a reader" : "");
   for (const Scenario::Reader& reader : s.readers) {
-    text += fmt::format("\n  at {:.3f} s a reader that {} attaches to {}", reader.at_s, reader.blocks ? "blocks" : "skips",
+    text += fmt::format("\n  at {:.3f} s a reader that {} attaches to {}", reader.at_s,
+                        reader.blocks ? "blocks" : "skips",
                         reader.gateway ? fmt::format("n{}", *reader.gateway) : "a guest");
   }
-  for (const Scenario::Change& change : s.changes) text += fmt::format("\n  at {:.3f} s a change on n{}", change.at_s, change.member);
-  constexpr std::array kinds{"kill node", "stop daemon", "kill rank", "partition after", "stall disk", "fail disk"};
+  for (const Scenario::Change& change : s.changes)
+    text += fmt::format("\n  at {:.3f} s a change on n{}", change.at_s, change.member);
+  constexpr std::array kinds{"kill node",       "stop daemon", "kill rank",
+                             "partition after", "stall disk",  "fail disk"};
   for (const Fault& fault : s.faults) {
-    text += fmt::format("\n  at {:.3f} s {} {}, for {:.3f} s", fault.at_s, kinds.at(static_cast<std::size_t>(fault.kind)), fault.who, fault.duration_s);
+    text +=
+        fmt::format("\n  at {:.3f} s {} {}, for {:.3f} s", fault.at_s,
+                    kinds.at(static_cast<std::size_t>(fault.kind)), fault.who, fault.duration_s);
   }
   return text;
 }

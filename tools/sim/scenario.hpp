@@ -35,7 +35,7 @@ struct Scenario {
   std::uint32_t stagers = 0;
   std::int64_t steps = 4;
   double interval_s = 0.3;
-  double jitter = 0.9;  // of the interval
+  double jitter = 0.9;                    // of the interval
   std::vector<std::int64_t> rows = {64};  // of 8 KiB, by rank; the list repeats
   std::uint64_t arena_bytes = std::uint64_t{1} << 30;
 
@@ -64,8 +64,9 @@ struct Scenario {
   std::vector<Change> changes = {};
   std::vector<Fault> faults = {};
 
-  std::optional<double> flush_s = {};  // when rank 0 flushes, in the step's pause that has this time
-  double close_after_s = 0;            // from a rank's last step
+  std::optional<double> flush_s =
+      {};                    // when rank 0 flushes, in the step's pause that has this time
+  double close_after_s = 0;  // from a rank's last step
 
   std::uint32_t member_count() const { return nodes + stagers; }
   std::uint32_t rank_count() const { return nodes * ranks_per_node; }

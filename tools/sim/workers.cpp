@@ -13,7 +13,10 @@ constexpr std::uint64_t analysis_rounds = 3;
 
 void Node::act(const action::MakePlan& order) {
   ++plan_count;
-  soon([this, order] { feed(event::Planned{run_id, order.file, std::make_shared<const Plan>(make_plan(order.order, {}))}); });
+  soon([this, order] {
+    feed(event::Planned{run_id, order.file,
+                        std::make_shared<const Plan>(make_plan(order.order, {}))});
+  });
 }
 
 void Node::act(const action::Work& work) {
@@ -32,14 +35,18 @@ void Node::check_blocks(const Task& task, const Step& step) const {
     if (block.size_bytes == 0) continue;
     const Source source(block.place.segment);
     if (source.member == member) {
-      if (task.own == nullptr) return world_.breach(fmt::format("n{} lacks its own blocks of step {}", member, task.file.step));
-      check_tag(task.own->blocks.at(source.entry / 2).place.segment, task.file.step, "its own writer");
+      if (task.own == nullptr)
+        return world_.breach(
+            fmt::format("n{} lacks its own blocks of step {}", member, task.file.step));
+      check_tag(task.own->blocks.at(source.entry / 2).place.segment, task.file.step,
+                "its own writer");
       continue;
     }
     const auto table = std::ranges::find(task.tables, source.member, &Table::member);
     if (table == task.tables.end()) continue;  // another part has it
     const Node& other = world_.nodes[source.member];
-    other.check_tag(other.exposed(*table, member)->at(source.entry), task.file.step, "another member");
+    other.check_tag(other.exposed(*table, member)->at(source.entry), task.file.step,
+                    "another member");
   }
 }
 
@@ -48,10 +55,13 @@ void Node::work_on(TaskId id) {
   if (found == jobs_.end() || found->second.is_cancelled) return;
   const Task task = found->second.task;
   const auto* order = std::get_if<task::Refine>(&task.what);
-  if (order == nullptr && world_.now_s < disk_stalls_until_s) return at(disk_stalls_until_s, [this, id] { work_on(id); });
+  if (order == nullptr && world_.now_s < disk_stalls_until_s)
+    return at(disk_stalls_until_s, [this, id] { work_on(id); });
   const auto* last = std::get_if<task::Finish>(&task.what);
   for (const Table& table : task.tables) {
-    if (table.region.key == 0 || (last != nullptr && last->address) || world_.nodes[table.member].exposed(table, member) != nullptr) continue;
+    if (table.region.key == 0 || (last != nullptr && last->address) ||
+        world_.nodes[table.member].exposed(table, member) != nullptr)
+      continue;
     if (world_.now_s > found->second.began_s + 2 * Scenario::peer_timeout_s) {
       return finish(id, {.result = {"it could not be read"}, .unreachable = table.member});
     }
@@ -60,7 +70,8 @@ void Node::work_on(TaskId id) {
 
   if (order != nullptr) return refine(id, task);
   if (world_.now_s < disk_fails_until_s) return finish(id, {.result = {"the disk has failed"}});
-  if (const auto* carry = std::get_if<task::Carry>(&task.what)) return write(id, carry->address, carry->size_bytes);
+  if (const auto* carry = std::get_if<task::Carry>(&task.what))
+    return write(id, carry->address, carry->size_bytes);
   if (last != nullptr) {
     const Plan& plan = *last->plan;
     if (!last->address) {
@@ -69,7 +80,8 @@ void Node::work_on(TaskId id) {
       world_.breach("a file is finished before all its parts are written");
     }
     const std::vector<std::uint32_t>& missing = plan.step->missing_ranks;
-    return finish(id, {.outcome = {task.file.step, 0, missing.empty() ? StepState::durable : StepState::partial,
+    return finish(id, {.outcome = {task.file.step, 0,
+                                   missing.empty() ? StepState::durable : StepState::partial,
                                    fmt::format("{}", fmt::join(missing, " "))}});
   }
   const auto& part = std::get<task::Write>(task.what);
@@ -78,14 +90,17 @@ void Node::work_on(TaskId id) {
     for (const Piece& piece : portion.dataset.pieces) used.blocks.push_back(*piece.block);
   }
   check_blocks(task, used);
-  part.address ? write(id, *part.address, part.part->bound_bytes) : feed(event::Spooled{id, proto::page_bytes});
+  part.address ? write(id, *part.address, part.part->bound_bytes)
+               : feed(event::Spooled{id, proto::page_bytes});
 }
 
 void Node::act(const action::Proceed& proceed) {
   soon([this, proceed] {
     if (!jobs_.contains(proceed.task)) return;
-    if (!proceed.crc32 && proceed.error.empty()) return write(proceed.task, proceed.address, proto::page_bytes);
-    finish(proceed.task, {.result = {.error = proceed.error, .extents = {{proceed.address, proto::page_bytes}}}});
+    if (!proceed.crc32 && proceed.error.empty())
+      return write(proceed.task, proceed.address, proto::page_bytes);
+    finish(proceed.task,
+           {.result = {.error = proceed.error, .extents = {{proceed.address, proto::page_bytes}}}});
   });
 }
 
@@ -95,7 +110,8 @@ void Node::write(TaskId id, std::uint64_t address, std::uint64_t size_bytes) {
   World::File& file = world_.file_of(name);
   if (file.is_published) world_.breach("a published file is written to");
   for (const Extent& other : file.extents) {
-    if (address < other.address + other.size_bytes && other.address < address + size_bytes) world_.breach("two writes overlap");
+    if (address < other.address + other.size_bytes && other.address < address + size_bytes)
+      world_.breach("two writes overlap");
   }
   finish(id, {.result = {.extents = {file.extents.emplace_back(Extent{address, size_bytes})}}});
 }
@@ -104,23 +120,26 @@ void Node::finish(TaskId id, event::Worked worked) {
   const auto found = jobs_.extract(id);
   if (found.empty()) return;
   worked.task = id;
-  if (!worked.result.error.empty()) worked.outcome = {found.mapped().task.file.step, 0, StepState::failed, worked.result.error};
+  if (!worked.result.error.empty())
+    worked.outcome = {found.mapped().task.file.step, 0, StepState::failed, worked.result.error};
   feed(std::move(worked));
   if (!found.mapped().loans.empty()) feed(event::Return{found.mapped().loans});
 }
 
 // As in Series, a step's first record stands.
 void Node::act(const action::Publish& order) {
-  at(std::max(world_.now_s + world_.random.up_to(max_latency_s), disk_stalls_until_s), [this, order] {
-    event::Published published{run_id, order.output, order.seat, order.outcomes};
-    for (Outcome& outcome : published.outcomes) {
-      if (outcome.state == StepState::durable || outcome.state == StepState::partial) {
-        world_.file_of({0, outcome.step, outcome.epoch, order.seat}).is_published = true;
-      }
-      if (order.seat.kind != Seat::Kind::apart) outcome = world_.manifest.emplace(outcome.step, outcome).first->second;
-    }
-    soon([this, published] { feed(published); });
-  });
+  at(std::max(world_.now_s + world_.random.up_to(max_latency_s), disk_stalls_until_s),
+     [this, order] {
+       event::Published published{run_id, order.output, order.seat, order.outcomes};
+       for (Outcome& outcome : published.outcomes) {
+         if (outcome.state == StepState::durable || outcome.state == StepState::partial) {
+           world_.file_of({0, outcome.step, outcome.epoch, order.seat}).is_published = true;
+         }
+         if (order.seat.kind != Seat::Kind::apart)
+           outcome = world_.manifest.emplace(outcome.step, outcome).first->second;
+       }
+       soon([this, published] { feed(published); });
+     });
 }
 
 void Node::act(const action::CloseOutputs& /*order*/) {
@@ -153,7 +172,9 @@ void Node::refine(TaskId id, const Task& task) {
     for (Block& block : edition->blocks) {
       const Source source(block.place.segment);
       const bool stays = !copies && source.member == member && source.entry > 0;
-      block.place = block.size_bytes == 0 ? Place{} : stays ? task.own->blocks.at(source.entry / 2).place : Place{loan};
+      block.place = block.size_bytes == 0 ? Place{}
+                    : stays               ? task.own->blocks.at(source.entry / 2).place
+                                          : Place{loan};
     }
     if (!jobs_.contains(id)) return feed(event::Return{{loan}});
     jobs_.at(id).loans = {loan};
@@ -172,18 +193,32 @@ void Node::exchange(const action::Analyse& order, std::uint64_t round) {
   if (round < analysis_rounds) {
     awaits_sum_ = [this, order, round](const action::Sum& sum) {
       if (sum.is_whole && sum.summary.at("blocks").values.at(0) != world_.scenario.rank_count()) {
-        world_.breach(fmt::format("a sum of step {} is called whole, but is not", order.step->number));
+        world_.breach(
+            fmt::format("a sum of step {} is called whole, but is not", order.step->number));
       }
       soon([this, order, round] { exchange(order, round + 1); });
     };
-    const auto ended_count = static_cast<std::uint32_t>(order.is_skipped ? 0 : step.ended_ranks.size());
-    return feed(event::Contributed{run_id, {{step.number, round}, {{"blocks", {.values = {static_cast<double>(step.blocks.size())}}}}, member, ended_count}});
+    const auto ended_count =
+        static_cast<std::uint32_t>(order.is_skipped ? 0 : step.ended_ranks.size());
+    return feed(
+        event::Contributed{run_id,
+                           {{step.number, round},
+                            {{"blocks", {.values = {static_cast<double>(step.blocks.size())}}}},
+                            member,
+                            ended_count}});
   }
   borrow(step.number, [this, order](SegmentId loan) {
-    for (const Block& block : order.step->blocks) check_tag(block.place.segment, order.step->number, "an analysis");
-    const auto variable = std::make_shared<const Variable>(Variable{"mean", Type::float64, 1, flag_per_rank, ~OutputSet{0}});
+    for (const Block& block : order.step->blocks)
+      check_tag(block.place.segment, order.step->number, "an analysis");
+    const auto variable = std::make_shared<const Variable>(
+        Variable{"mean", Type::float64, 1, flag_per_rank, ~OutputSet{0}});
     Results results{{.number = order.step->number}};
-    results.step.blocks = {{.variable = variable, .rank = ranks[0].number, .shape = {1}, .box = {{0}, {1}}, .place = {loan}, .size_bytes = sizeof(double)}};
+    results.step.blocks = {{.variable = variable,
+                            .rank = ranks[0].number,
+                            .shape = {1},
+                            .box = {{0}, {1}},
+                            .place = {loan},
+                            .size_bytes = sizeof(double)}};
     feed(event::Analysed{run_id, results});
     feed(event::Return{{loan}});
   });

@@ -11,12 +11,14 @@ constexpr double end_of_time_s = 400;
 }  // namespace
 
 World::World(Scenario given) : scenario(std::move(given)), random(scenario.seed) {
-  for (MemberId member = 0; member < scenario.member_count(); ++member) nodes.emplace_back(*this, member);
+  for (MemberId member = 0; member < scenario.member_count(); ++member)
+    nodes.emplace_back(*this, member);
 }
 
 void World::run() {
   for (Node& node : nodes) node.open();
-  for (const Scenario::Reader& plan : scenario.readers) readers.emplace_back(*this, readers.size(), plan);
+  for (const Scenario::Reader& plan : scenario.readers)
+    readers.emplace_back(*this, readers.size(), plan);
   std::int64_t value = 0;
   for (const Scenario::Change& change : scenario.changes) {
     Node& node = nodes[change.member];
@@ -38,10 +40,14 @@ void World::run() {
 void World::inflict(const Fault& fault) {
   using Kind = Fault::Kind;
   if (fault.kind == Kind::kill_rank) {
-    return nodes[fault.who / scenario.ranks_per_node].ranks[fault.who % scenario.ranks_per_node].die();
+    return nodes[fault.who / scenario.ranks_per_node]
+        .ranks[fault.who % scenario.ranks_per_node]
+        .die();
   }
   Node& node = nodes[fault.who];
-  const auto prolong = [&](double& until_s) { until_s = std::max(until_s, now_s + fault.duration_s); };
+  const auto prolong = [&](double& until_s) {
+    until_s = std::max(until_s, now_s + fault.duration_s);
+  };
   if (fault.kind == Kind::kill_node) node.is_dead = true;
   if (fault.kind == Kind::stop_daemon) prolong(node.stopped_until_s);
   if (fault.kind == Kind::stall_disk) prolong(node.disk_stalls_until_s);
@@ -51,7 +57,8 @@ void World::inflict(const Fault& fault) {
 double World::cut_until_s(MemberId a, MemberId b) const {
   double until_s = 0;
   for (const Fault& fault : scenario.faults) {
-    if (fault.kind == Fault::Kind::partition && fault.at_s <= now_s && (a <= fault.who) != (b <= fault.who)) {
+    if (fault.kind == Fault::Kind::partition && fault.at_s <= now_s &&
+        (a <= fault.who) != (b <= fault.who)) {
       until_s = std::max(until_s, fault.at_s + fault.duration_s);
     }
   }

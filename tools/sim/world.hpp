@@ -157,6 +157,7 @@ class Node {
   Rank* rank_of(ClientId client);
   Rank::Slot* slot_of(SegmentId segment);
   void answer(ClientId client, const Action& action);
+  void catch_up();
   void set_tick();
   void act(const action::Grant& grant);
   void act(const action::Hold& hold);
@@ -196,6 +197,7 @@ class Node {
   void exchange(const action::Analyse& order, std::uint64_t round);
 
   World& world_;
+  std::deque<Deed> backlog_;  // while it is stopped
   std::deque<Event> events_;
   bool is_feeding_ = false;
   double tick_at_s_ = -1;

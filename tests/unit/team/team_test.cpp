@@ -50,7 +50,10 @@ TEST(Simulator, HundredsOfSeedsBreakNoRuleAndEachGivesOneTrace) {
 }
 
 TEST(Simulator, RanksAreHeldBehindADiskThatStandsStill) {
-  World world({.steps = 700, .interval_s = 0.002, .rows = {1}, .faults = {{Fault::Kind::stall_disk, 0, 0, 5}}});
+  World world({.steps = 700,
+               .interval_s = 0.002,
+               .rows = {1},
+               .faults = {{Fault::Kind::stall_disk, 0, 0, 5}}});
   world.run();
   EXPECT_THAT(world.breaches, IsEmpty());
   EXPECT_GE(world.nodes[0].most_held_segments, 512U);
@@ -68,11 +71,17 @@ TEST(Team, NoDaemonOfHundredsTalksToMoreThanItsNeighboursAndOnePlanServesAllStep
 TEST(Team, WhoeverDiesWheneverTheSurvivorsAgreeAndTheirDataIsSaved) {
   for (std::uint32_t seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
-    Scenario scenario{.seed = seed, .nodes = 12, .stagers = seed % 3, .compresses = seed % 2 == 0, .close_after_s = 15};
+    Scenario scenario{.seed = seed,
+                      .nodes = 12,
+                      .stagers = seed % 3,
+                      .compresses = seed % 2 == 0,
+                      .close_after_s = 15};
     // Most often the leader and its successor, who has a subtree.
     const std::set<MemberId> victims{seed % 5 % 3, seed % 7 < 3 ? 1 : seed % scenario.nodes};
     Random random(seed);
-    for (const MemberId victim : victims) scenario.faults.push_back({Fault::Kind::kill_node, victim, random.up_to(seed % 2 == 1 ? 1.5 : 4)});
+    for (const MemberId victim : victims)
+      scenario.faults.push_back(
+          {Fault::Kind::kill_node, victim, random.up_to(seed % 2 == 1 ? 1.5 : 4)});
     World world(scenario);
     world.run();
     EXPECT_THAT(world.breaches, IsEmpty());
@@ -84,7 +93,8 @@ TEST(Team, WhoeverDiesWheneverTheSurvivorsAgreeAndTheirDataIsSaved) {
       Tally tally{};
       for (const auto& [step, outcome] : world.manifest) {
         ++tally[static_cast<std::size_t>(outcome.state)];
-        EXPECT_THAT(" " + outcome.reason + " ", testing::Not(testing::HasSubstr(fmt::format(" {} ", rank))));
+        EXPECT_THAT(" " + outcome.reason + " ",
+                    testing::Not(testing::HasSubstr(fmt::format(" {} ", rank))));
       }
       EXPECT_EQ(tally[static_cast<std::size_t>(StepState::failed)], 0U);
       EXPECT_EQ(node.ended.value().tally, tally);
