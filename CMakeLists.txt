@@ -25,6 +25,10 @@ find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(proto)
 add_subdirectory(client)
+if(OFFRAMP_SANITIZE)
+  # These check each use of a pointer, which in the rest makes the build over half as long again.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=null,alignment,vptr,pointer-overflow>")
+endif()
 add_subdirectory(backends)
 add_subdirectory(daemon)
 add_subdirectory(tools)

@@ -30,8 +30,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "
 endif()
 
 if(OFFRAMP_SANITIZE)
-  add_compile_options(-fsanitize=${OFFRAMP_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  set(sanitize -fsanitize=${OFFRAMP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitize}>")
   add_link_options(-fsanitize=${OFFRAMP_SANITIZE})
 endif()
 

@@ -49,7 +49,8 @@ static int64_t fork_child(int socket, offramp_var* var, const void* data) {
   if (fork() == 0) {
     result = offramp_write(var, data);
     if (write(report[1], &result, sizeof result) < 0) _exit(1);
-    while (recv(socket, &result, 1, MSG_PEEK) > 0) usleep(1000);
+    struct pollfd end = {socket, 0, 0};
+    poll(&end, 1, -1);
     _exit(0);
   }
   return read(report[0], &result, sizeof result) > 0 ? result : 0;

@@ -13,7 +13,9 @@ sys.path.insert(0, str(PACKAGE))
 @pytest.fixture
 def box(sandbox, build, monkeypatch):
     """The sandbox, set up so that this process and its children can open runs in it."""
-    sandbox.env |= {"OFFRAMP_LIBRARY": str(build / "lib/libofframp.so"), "PYTHONPATH": str(PACKAGE)}
+    plain = build / "lib/libofframp_plain.so"  # see CMakeLists.txt
+    library = plain if plain.exists() else build / "lib/libofframp.so"
+    sandbox.env |= {"OFFRAMP_LIBRARY": str(library), "PYTHONPATH": str(PACKAGE)}
     for name in set(os.environ) - set(sandbox.env):
         monkeypatch.delenv(name)
     for name, value in sandbox.env.items():

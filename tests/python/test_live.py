@@ -9,7 +9,6 @@ import sys
 import textwrap
 
 import numpy as np
-import offramp
 import pytest
 from support.daemons import stopped, wait_for_waiting_ranks
 from support.data import assert_same, noise, stored
@@ -17,7 +16,7 @@ from support.nodes import Field, cluster, pids, runs
 from support.ranks import CONSTANT, JOINED, PER_RANK, Job
 from support.sandbox import mpirun, wait_until
 
-pytestmark = pytest.mark.release_only
+import offramp
 
 LIVE = "live:sim-output"
 RARE = "[output]\nevery = 1000000\n"

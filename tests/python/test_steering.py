@@ -115,7 +115,6 @@ def test_wrong_changes_are_refused_by_name(sandbox):
             assert real(job[0], "dt") == -2
 
 
-@pytest.mark.release_only
 def test_a_free_running_job_calls_its_functions_and_stops_at_one_step_on_all_ranks(box):
     text = """
 import itertools, json, os, offramp

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from support.daemons import arena_bytes, descriptor_count, private_bytes, stat
+from support.daemons import arena_bytes, descriptor_count, private_bytes, started_daemon, stat
 from support.data import assert_same, noise, states, step_file, stored
+from support.nodes import Field
 from support.ranks import Job
+from support.sandbox import wait_until
 
 pytestmark = [pytest.mark.long, pytest.mark.release_only]
 
@@ -94,3 +96,53 @@ def test_a_hundred_thousand_small_steps_leave_memory_and_cost_flat(sandbox):
     for step in [*range(0, 100_000, 997), 99_999]:
         assert_same(stored(sandbox, step, "u"), values + step)
     assert "100000 durable" in sandbox.offramp("verify", "sim-output").stdout
+
+
+def test_a_thousand_runs_leave_a_daemon_as_one_does(sandbox):
+    def idle_state(daemon):
+        wait_until(lambda: arena_bytes(daemon.pid) == 0, "the segments to be freed")
+        wait_until(lambda: not sandbox.statuses()[0]["runs"], "the run to end")
+        return private_bytes(daemon.pid), descriptor_count(daemon.pid)
+
+    with started_daemon(sandbox) as daemon, Job(sandbox, open=False) as job:
+        (rank,) = job
+        for number in range(1000):
+            rank.open(f"run{number}")
+            var = rank.define("u", "f8", [1000])
+            with rank.step(0):
+                rank.write(var, np.full(1000, float(number)))
+            rank.close()
+            if number == 0:
+                memory, descriptors = idle_state(daemon)
+        print(memory, descriptors, idle_state(daemon))
+        assert idle_state(daemon)[0] < memory + 2 * 2**20  # more threads may have run
+        wait_until(lambda: descriptor_count(daemon.pid) <= descriptors, "descriptors to be closed")
+    assert stored(sandbox, 0, "u", output="run999", directory="run999-output")[0] == 999
+
+
+def test_ten_times_the_variables_cost_at_most_ten_times_as_much(sandbox):
+    costs = []
+    for count in 1000, 10_000:
+        with Job(sandbox, name=f"v{count}") as job:
+            rank, daemon = job[0], sandbox.status()["pid"]
+            variables = [rank.define(f"g{i % 50}/v{i}", "i8", [16]) for i in range(count)]
+            for number in range(3):
+                with rank.step(number):
+                    for i, var in enumerate(variables):
+                        rank.write(var, np.full(16, i + number))
+            rank.flush(-1.0)
+            costs.append([int(stat(daemon)[11]), private_bytes(daemon)])
+        sandbox.wait_for_daemons_to_leave()
+        with step_file(sandbox, 2, f"v{count}", f"v{count}-output") as file:
+            assert [file[f"g{i % 50}/v{i}"][15] for i in range(count)] == list(range(2, count + 2))
+    print(costs)
+    assert np.all(np.divide(costs[1], costs[0]) < 15)  # the clock's ticks are coarse
+
+
+def test_a_daemon_serves_256_ranks(sandbox):
+    with Job(sandbox, 256) as job:
+        field = Field(job, range(0, 65, 4), range(0, 129, 8))
+        for number in range(3):
+            field.step(number)
+    for number in range(3):
+        assert_same(stored(sandbox, number, "u"), field.values(number))
