@@ -4,6 +4,7 @@
  * exactly the size sent, so that a sanitizer sees every byte too many. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -12,6 +12,12 @@ namespace {
 using testing::DoubleNear;
 using testing::IsEmpty;
 
+#ifdef NDEBUG
+constexpr std::uint32_t seed_count = 1000;
+#else
+constexpr std::uint32_t seed_count = 100;
+#endif
+
 TEST(Tree, EveryLivingMemberIsReachedWhoeverIsLost) {
   std::mt19937 random(1);
   Tree tree(150);
@@ -35,9 +41,9 @@ TEST(Tree, EveryLivingMemberIsReachedWhoeverIsLost) {
   }
 }
 
-TEST(Simulator, HundredsOfSeedsBreakNoRuleAndEachGivesOneTrace) {
+TEST(Simulator, RandomScenariosBreakNoRuleAndEachGivesOneTrace) {
   std::set<std::uint64_t> traces;
-  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count; ++seed) {
     World world(random_scenario(seed));
     world.run();
     EXPECT_THAT(world.breaches, IsEmpty()) << "offramp-sim " << seed;
@@ -69,7 +75,7 @@ TEST(Team, NoDaemonOfHundredsTalksToMoreThanItsNeighboursAndOnePlanServesAllStep
 }
 
 TEST(Team, WhoeverDiesWheneverTheSurvivorsAgreeAndTheirDataIsSaved) {
-  for (std::uint32_t seed = 0; seed < 40; ++seed) {
+  for (std::uint32_t seed = 0; seed < seed_count / 10; ++seed) {
     SCOPED_TRACE(seed);
     Scenario scenario{.seed = seed,
                       .nodes = 12,
