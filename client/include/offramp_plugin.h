@@ -52,7 +52,10 @@ typedef struct offramp_result {
   const int64_t* start; /* NULL: zeros. */
   const int64_t* count; /* NULL: the shape. */
   const char* units;
-  const char* like; /* A variable of the same shape, whose mesh and labels it takes. */
+  /* In place of flags, shape, start and count: a variable and one of its blocks. The result lies
+   * where that does, on the same mesh. ndims is then 0, or leaves out its last dimensions. */
+  const char* like;
+  int64_t like_block;
 } offramp_result;
 
 int offramp_plugin_publish(offramp_plugin* plugin, const char* name, const offramp_result* result,

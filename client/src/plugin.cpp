@@ -90,7 +90,8 @@ int publish_block(Hosted& hosted, const char* name, const offramp_result* result
   OFFRAMP_TRY(check_struct_size("offramp_result", result->struct_size, sizeof *result));
   const int type = raw(result->type);
   if (!is_type(type) || result->ndims < 0 || result->ndims > proto::max_dims ||
-      (result->ndims > 0 && (result->shape == nullptr || type == OFFRAMP_TEXT))) {
+      (result->ndims > 0 && result->shape == nullptr && result->like == nullptr) ||
+ (type == OFFRAMP_TEXT && (result->ndims > 0 || result->like != nullptr))) {
     return fail(OFFRAMP_ERR_ARGUMENT,
                 "%s: '%s' has an unknown type, a wrong number of dimensions, or no shape", call,
                 name);
@@ -100,14 +101,23 @@ int publish_block(Hosted& hosted, const char* name, const offramp_result* result
   OFFRAMP_TRY(take_option(call, "units", result->units, units));
   OFFRAMP_TRY(take_option(call, "like", result->like, like));
 
-  const std::size_t ndims = result->ndims;
+  std::size_t ndims = result->ndims;
   Dims shape{};
   Dims start{};
-  std::copy_n(result->shape, ndims, shape.begin());
-  Dims count = shape;
-  if (result->start != nullptr) std::copy_n(result->start, ndims, start.begin());
-  if (result->count != nullptr) std::copy_n(result->count, ndims, count.begin());
-  if (shape[0] == joined_extent) start[0] = 0;
+  Dims count{};
+  if (result->like != nullptr) {
+    offramp_variable_info variable{sizeof variable};
+    offramp_block_info block{sizeof block};
+    OFFRAMP_TRY(offramp_reader_inquire(hosted.reader, result->like, &variable));
+    OFFRAMP_TRY(offramp_reader_block(hosted.reader, result->like, result->like_block, &block));
+    if (ndims == 0) ndims = variable.ndims;
+    std::copy_n(block.count, ndims, count.begin());
+  } else {
+    std::copy_n(result->shape, ndims, shape.begin());
+    std::copy_n(result->count != nullptr ? result->count : result->shape, ndims, count.begin());
+    if (result->start != nullptr && shape[0] != joined_extent)
+      std::copy_n(result->start, ndims, start.begin());
+  }
   const std::size_t box_ndims = type == OFFRAMP_TEXT ? 1 : ndims;
   if (type == OFFRAMP_TEXT) {
     if (data == nullptr) return fail_null(call, "data");
@@ -126,7 +136,7 @@ int publish_block(Hosted& hosted, const char* name, const offramp_result* result
   OFFRAMP_TRY(channel.ask(wire::CreatePublish(
       builder, channel.text(name), static_cast<std::uint8_t>(type), result->flags,
       builder.CreateVector(shape.data(), ndims), builder.CreateVector(start.data(), box_ndims),
-      builder.CreateVector(count.data(), box_ndims), channel.text(units), channel.text(like))));
+      builder.CreateVector(count.data(), box_ndims), channel.text(units), channel.text(like), result->like_block)));
   hosted.tray_bytes += size_bytes;
   return OFFRAMP_OK;
 }

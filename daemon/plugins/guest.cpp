@@ -180,7 +180,7 @@ void Guest::serve(const wire::Message& message, const Visit& visit) {
   if (const std::optional<reading::Question> question = reading::question_of(message)) {
     send(desk_.answer(question_, *question));
   } else if (const auto* result = message.body_as_Publish()) {
-    visit.harvest.take(*result, visit.rank, tray_.get());
+    visit.harvest.take(*result, visit.sight, visit.rank, tray_.get());
     answer(Status::ok);
   } else if (const auto* picture = message.body_as_PublishPicture()) {
     visit.harvest.take(*picture, tray_.get());

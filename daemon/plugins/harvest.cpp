@@ -81,6 +81,31 @@ void check_box(const core::Block& block, const core::Variable& variable) {
                            fmt::join(block.shape, ", ")));
 }
 
+const core::Block* model_of(const wire::Publish& published, const reading::Catalogue& catalogue) {
+  const std::string like = published.like()->str();
+  if (like.empty()) return nullptr;
+  const auto found = std::ranges::find(catalogue.variables(), like, &core::Dataset::path);
+  check_result(found != catalogue.variables().end() && found->variable->type != Type::text &&
+                   published.like_block() < found->pieces.size(),
+               published.name()->str(), "is to be like a block that the step lacks, or like text");
+  return found->pieces[published.like_block()].block;
+}
+
+// With its rank and thread too, so that joined rows line up with the model's.
+void follow(const core::Block& model, const std::string& name, core::Block& block) {
+  const core::Dims& count = block.box.count;
+  check_result(count.size() <= model.box.count.size() && count.empty() == model.box.count.empty() &&
+                   std::equal(count.begin(), count.end(), model.box.count.begin()),
+               name, "has other dimensions than the block that it is to be like");
+  block.rank = model.rank;
+  block.lane = model.lane;
+  const bool is_per_rank = (model.variable->flags & flag_per_rank) != 0;
+  block.shape = is_per_rank ? count : model.shape;
+  block.box.start = is_per_rank ? core::Dims(count.size()) : model.box.start;
+  block.shape.resize(count.size());
+  block.box.start.resize(count.size());
+}
+
 // The name among names that is this one, a group around it, or within it; or nothing.
 std::string clash_of(const std::string& name, const std::set<std::string>& names) {
   if (names.contains(name)) return name;
@@ -99,6 +124,13 @@ Harvest::Harvest(const config::Config& config, const core::Step& step, const cor
   for (const core::Step* some : {&step, &earlier}) {
     for (const core::Block& block : some->blocks) taken_.insert(block.variable->name);
   }
+}
+
+core::Place Harvest::take_room(std::uint64_t size_bytes) {
+  const std::uint64_t offset = proto::round_up(
+      room_bytes_, size_bytes >= proto::direct_block_bytes ? proto::page_bytes : block_alignment);
+  room_bytes_ = offset + size_bytes;
+  return {.offset = offset};
 }
 
 void Harvest::check_free(const std::string& name) const {
@@ -126,15 +158,10 @@ std::shared_ptr<const core::Variable> Harvest::define(const core::Block& block,
   return std::make_shared<const core::Variable>(std::move(variable));
 }
 
-void Harvest::describe(const wire::Publish& published, const core::Block& block) {
-  const std::string& name = block.variable->name;
+void Harvest::describe(const wire::Publish& published, const core::Variable& variable, int model_ndims) {
+  const std::string& name = variable.name;
   core::Notes notes{.is_variable = true};
   if (const std::string like = published.like()->str(); !like.empty()) {
-    const auto model = std::ranges::find_if(
-        step_.blocks, [&](const core::Block& other) { return other.variable->name == like; });
-    check_result(model != step_.blocks.end() && model->shape == block.shape, name,
-                 fmt::format("is to be like '{}', which the step lacks, or has in another shape",
-                             printable(like)));
     core::Description said;
     const auto add = [&](const core::Description& some) {
       if (const auto found = some.objects.find(like); found != some.objects.end())
@@ -145,6 +172,8 @@ void Harvest::describe(const wire::Publish& published, const core::Block& block)
     notes = said.objects[like];
     notes.attributes.clear();
     notes.is_variable = true;
+    if (std::ssize(notes.dimensions) > variable.ndims) notes.dimensions.resize(variable.ndims);
+    if (variable.ndims < model_ndims) notes.components.clear();
   }
   if (const std::string units = published.units()->str(); !units.empty()) {
     check_result(proto::is_utf8(units) && units.size() <= proto::max_name_bytes, name,
@@ -154,7 +183,7 @@ void Harvest::describe(const wire::Publish& published, const core::Block& block)
   if (notes != core::Notes{.is_variable = true}) description_.merge({.objects = {{name, notes}}});
 }
 
-void Harvest::take(const wire::Publish& published, std::uint32_t rank, int tray) {
+void Harvest::take(const wire::Publish& published, const reading::Sight& sight, std::uint32_t rank, int tray) {
   const std::string name = published.name()->str();
   check_result_name(name, proto::path_fault(name));
   check_result(is_type(published.type()) && (published.flags() & ~flag_per_rank) == 0, name,
@@ -163,15 +192,18 @@ void Harvest::take(const wire::Publish& published, std::uint32_t rank, int tray)
   core::Block block{.rank = rank,
                     .shape = dims_of(*published.shape()),
                     .box = {dims_of(*published.start()), dims_of(*published.count())}};
+  const core::Block* model = model_of(published, *sight.catalogue);
+  if (model != nullptr) follow(*model, name, block);
   const auto type = static_cast<Type>(published.type());
-  const core::Variable variable{name, type, static_cast<int>(block.shape.size()),
-                                published.flags()};
+  const core::Variable variable{
+      name, type, static_cast<int>(block.shape.size()),
+      model != nullptr ? model->variable->flags & flag_per_rank : published.flags()};
   check_box(block, variable);
   block.size_bytes = array_bytes(type, block.box.count);
   check_result(block.size_bytes <= max_bytes_ - tray_bytes_, name,
                "takes the step's results above the plugin's `memory`");
   block.variable = define(block, variable);
-  describe(published, block);
+  describe(published, variable, model != nullptr ? model->variable->ndims : 0);
 
   if (type == Type::text || variable.ndims == 0) {
     std::string value(block.size_bytes, '\0');
@@ -185,11 +217,12 @@ void Harvest::take(const wire::Publish& published, std::uint32_t rank, int tray)
       });
     }
   }
-  if (block.size_bytes > 0) {
-    block.place.offset = proto::round_up(room_bytes_, block.size_bytes >= proto::direct_block_bytes
-                                                          ? proto::page_bytes
-                                                          : block_alignment);
-    room_bytes_ = block.place.offset + block.size_bytes;
+  if (block.size_bytes > 0) block.place = take_room(block.size_bytes);
+  if (model != nullptr && model->index) {
+    core::Dims rows(block.box.count[0]);
+    sight.supply->read_index(*model, 0, rows);
+    block.index = take_room(rows.size() * sizeof rows[0]);
+    indexes_[blocks_.size()] = std::move(rows);
   }
   tray_offsets_.push_back(std::exchange(tray_bytes_, tray_bytes_ + block.size_bytes));
   first_blocks_.emplace(name, blocks_.size());
@@ -219,6 +252,9 @@ void Harvest::store(int tray, operators::Memory& memory) {
     block.place.segment = room.segment;
     os::read_at(tray, tray_offsets_[i], room.bytes.subspan(block.place.offset, block.size_bytes),
                 "a result");
+    if (!block.index) continue;
+    block.index->segment = room.segment;
+    std::ranges::copy(std::as_bytes(std::span(indexes_.at(i))), &room.bytes[block.index->offset]);
   }
 }
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "daemon/operators/analyser.hpp"
-#include "proto/client_generated.h"
+#include "daemon/reading/desk.hpp"
 
 namespace offramp::plugins {
 
@@ -18,7 +18,7 @@ class Harvest {
   Harvest(const config::Config& config, const core::Step& step, const core::Step& earlier,
           std::uint64_t max_bytes);
 
-  void take(const wire::Publish& published, std::uint32_t rank, int tray);
+  void take(const wire::Publish& published, const reading::Sight& sight, std::uint32_t rank, int tray);
   void take(const wire::PublishPicture& published, int tray);
   // The tray is free from here on.
   std::uint64_t tray_bytes() const { return tray_bytes_; }
@@ -33,9 +33,10 @@ class Harvest {
   void add_to(operators::Findings& findings, const operators::Exchanged& accepted) &&;
 
  private:
+  core::Place take_room(std::uint64_t size_bytes);
   void check_free(const std::string& name) const;
   std::shared_ptr<const core::Variable> define(const core::Block& block, core::Variable variable);
-  void describe(const wire::Publish& published, const core::Block& block);
+  void describe(const wire::Publish& published, const core::Variable& variable, int model_ndims);
 
   const config::Config& config_;
   const core::Step& step_;
@@ -50,6 +51,7 @@ class Harvest {
   std::uint64_t tray_bytes_ = 0;
   std::uint64_t room_bytes_ = 0;
   std::vector<std::uint64_t> tray_offsets_;  // of blocks_
+  std::map<std::size_t, core::Dims> indexes_;  // likewise
 };
 
 }  // namespace offramp::plugins

@@ -71,7 +71,7 @@ class Plugins::Seat {
 
     Harvest harvest(config_, turn.step, findings.results, plugin_.memory_bytes);
     const bool has_succeeded = is_able && attempt(turn, harvest, memory);
-    if (settle(turn, harvest, has_succeeded)) repeat_count_ = 0;
+    settle(turn, harvest, has_succeeded);
   }
 
  private:
@@ -112,8 +112,8 @@ class Plugins::Seat {
     pace_ = {whole(0) != 0, whole(1) != 0, whole(2), whole(3), whole(4)};
     const bool runs = pace_.decide();
     if (pace_.stride != whole(2) && roll.is_keeper) {
-      spdlog::info("{} runs in 1 of {} of its steps from step {} on, as the solver {}", label_,
-                   pace_.stride, turn.step.number, runs ? "no longer waits" : "has waited");
+      spdlog::info("{} runs in 1 of {} of its steps from step {} on, as {}", label_,
+                   pace_.stride, turn.step.number, runs ? "it has kept up" : "the solver has waited or steps have piled up");
     }
     return runs;
   }
@@ -178,8 +178,7 @@ class Plugins::Seat {
     return std::move(all.summary["values"]);
   }
 
-  // Whether the step has got the results.
-  bool settle(Turn& turn, Harvest& harvest, bool has_succeeded) {
+  void settle(Turn& turn, Harvest& harvest, bool has_succeeded) {
     const core::MemberId self = turn.fellows.self();
     core::Summary own = has_succeeded ? harvest.offer(self) : core::Summary();
     own["done"] = count_if(has_succeeded);
@@ -187,9 +186,9 @@ class Plugins::Seat {
         turn.fellows.exchange(first_round_ + offer_round, std::move(own));
     if (count_of(offers, "done") != turn.node_count) {
       if (has_succeeded && offers.is_keeper) report(turn, "another node has none");
-      return false;
+      return;
     }
-    if (offers.summary.size() == 1) return true;
+    if (offers.summary.size() == 1) return;
 
     try {
       own = harvest.accept(offers.summary, self);
@@ -200,18 +199,22 @@ class Plugins::Seat {
     }
     const operators::Exchanged verdict =
         turn.fellows.exchange(first_round_ + offer_round + 1, std::move(own));
-    if (count_of(verdict, "done") != turn.node_count) return false;
+    if (count_of(verdict, "done") != turn.node_count) return;
     std::move(harvest).add_to(turn.findings, verdict);
-    return true;
   }
 
-  // Of failures in a row, the log gets the first 8, and then the 16th, the 32nd and so on.
+  // Of each kind of failure, the log gets the first 4, and then the 8th, the 16th and so on.
   void report(Turn& turn, const std::string& reason) {
-    constexpr std::uint64_t always_told = 8;
-    if (++repeat_count_ > always_told && !std::has_single_bit(repeat_count_)) return;
+    constexpr std::uint64_t always_told = 4;
+    constexpr std::size_t max_kinds = 32;
+    std::string kind = reason;
+    std::erase_if(kind, [](char c) { return c >= '0' && c <= '9'; });
+    if (failure_counts_.size() >= max_kinds && !failure_counts_.contains(kind)) kind.clear();
+    const std::uint64_t count = ++failure_counts_[kind];
+    if (count > always_told && !std::has_single_bit(count)) return;
     turn.findings.warnings.push_back(fmt::format(
-        "plugin '{}' on {} has no results for step {}{}: {}", plugin_.name, node_, turn.step.number,
-        repeat_count_ > 1 ? fmt::format(" ({} times in a row)", repeat_count_) : "", reason));
+        "plugin '{}' on {} has no results for step {}: {}{}", plugin_.name, node_, turn.step.number,
+        reason, count > always_told ? fmt::format(" ({} times so far)", count) : ""));
   }
 
   const config::Config& config_;
@@ -223,7 +226,7 @@ class Plugins::Seat {
   std::unique_ptr<Guest> guest_;
   BackOff back_off_;
   Pace pace_;
-  std::uint64_t repeat_count_ = 0;
+  std::map<std::string, std::uint64_t> failure_counts_;
   std::shared_ptr<const core::Step> catalogued_;
   std::map<std::uint32_t, std::shared_ptr<const reading::Catalogue>> catalogues_;  // by rank
 };

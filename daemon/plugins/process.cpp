@@ -36,7 +36,7 @@ std::vector<std::string> command_of(const config::Plugin& plugin,
           directory,
           is_python ? plugin.interpreter : "",
           is_python ? plugin.python : plugin.library.string(),
-          plugin.function};
+          plugin.function.empty() ? "analyse" : plugin.function};
 }
 
 // Returns an errno value.

@@ -1,0 +1,1 @@
+offramp_unit_test(pace SOURCES pace_test.cpp USES offramp_plugins offramp_reading offramp_operators)
