@@ -1,6 +1,7 @@
 install(FILES example.toml DESTINATION ${CMAKE_INSTALL_DATADIR}/offramp)
 install(FILES prometheus/alerts.yml prometheus/dashboard.json prometheus/prometheus.yml
         DESTINATION ${CMAKE_INSTALL_DATADIR}/offramp/prometheus)
+install(FILES paraview/offramp_live.py DESTINATION ${CMAKE_INSTALL_DATADIR}/offramp/paraview)
 
 add_subdirectory(slurm)
 add_subdirectory(systemd)

@@ -285,6 +285,26 @@ void add_analysis(const Field& table, Config& config) {
   add_named(table, std::move(analysis), config.analyses);
 }
 
+// The pictures that come with offramp have defaults of their own.
+void complete_vtk_plugin(const Field& table, Plugin& plugin) {
+  constexpr double deadline_s = 120;
+  if (!is_listed(plugin.function, "isosurface volume particles")) {
+    table.at("function").fail("give function = \"isosurface\", \"volume\" or \"particles\"");
+  }
+  if (table.has("scope") && plugin.scope != PluginScope::global) {
+    table.at("scope").fail("a picture is made from all nodes, so its scope is \"global\"");
+  }
+  plugin.scope = PluginScope::global;
+  if (!table.has("optional")) plugin.is_optional = true;
+  if (!table.has("deadline")) plugin.deadline_s = deadline_s;
+  const std::vector<Value>& arguments = plugin.argument_table.items;
+  const auto variable = std::ranges::find(arguments, "variable", &Value::key);
+  if (!table.has("variables") && variable != arguments.end() && proto::path_fault(variable->text) == nullptr &&
+      std::ranges::count(arguments, "coordinates", &Value::key) == 0) {
+    plugin.patterns = variable->text;
+  }
+}
+
 void add_plugin(const Field& table, Config& config) {
   Plugin plugin = read_entry(Section::plugin, table).plugin;
   if (plugin.library.empty() == plugin.python.empty()) {
@@ -294,6 +314,7 @@ void add_plugin(const Field& table, Config& config) {
     table.at("every").fail("give either this or `on`, not both");
   }
   check_keys(table, plugin, "this is for a plugin in Python");
+  if (plugin.python == "offramp.vtk") complete_vtk_plugin(table, plugin);
   if (plugin.name.empty()) {
     const bool is_module = plugin.library.empty() && !plugin.python.ends_with(".py");
     const std::filesystem::path file =

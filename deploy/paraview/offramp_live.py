@@ -1,0 +1,67 @@
+"""A ParaView source that follows a running job. Load it under Tools > Manage Plugins; it is then
+Sources > Offramp Live. ParaView's Python must find the package offramp. See docs/meshes.md."""
+
+from paraview.util.vtkAlgorithm import smhint, smproperty, smproxy
+
+from offramp.vtk import LiveSource
+
+# For the first step after Apply. Later ones are looked for without waiting.
+FIRST_WAIT_S = 2
+
+
+@smproxy.source(name="OfframpLive", label="Offramp Live")
+@smhint.xml('<LiveSource interval="250" />')
+class OfframpLive(LiveSource):
+    def __init__(self) -> None:
+        super().__init__()
+        self._settings = {"directory": "", "variables": "", "where": ""}
+        self._is_new = False
+        self._said: list[str] = []
+
+    @smproperty.stringvector(name="Directory", default_values="")
+    def SetDirectory(self, text: str) -> None:
+        """The directory of one of the job's outputs."""
+        self._set("directory", text)
+
+    @smproperty.stringvector(name="Variables", default_values="*")
+    def SetVariables(self, text: str) -> None:
+        """Names or patterns, between commas."""
+        self._set("variables", text)
+
+    @smproperty.stringvector(name="Where", default_values="")
+    def SetWhere(self, text: str) -> None:
+        """A condition on the rows of joined variables."""
+        self._set("where", text)
+
+    @smproperty.xml('<Property name="Refresh" command="Refresh" panel_widget="command_button" />')
+    def Refresh(self) -> None:
+        """For scripts, which have no timer."""
+        self._look(FIRST_WAIT_S)
+
+    def GetNeedsUpdate(self) -> bool:
+        """ParaView's window asks this at the hint's interval."""
+        return self._look(0)
+
+    def RequestData(self, request: object, inputs: object, outputs: object) -> int:
+        if self._is_new:
+            self._look(FIRST_WAIT_S)
+        return super().RequestData(request, inputs, outputs)
+
+    def _set(self, key: str, text: str | None) -> None:
+        if self._settings[key] != (text or ""):
+            self._settings[key] = text or ""
+            self.follow(**self._settings)
+            self._is_new = True
+            self.Modified()
+
+    def _look(self, timeout_s: float) -> bool:
+        self._is_new = False
+        if not self._settings["directory"]:
+            return False
+        has_step = self.poll(timeout_s)
+        news = [self.status, *self.faults]
+        for sentence in news:
+            if sentence not in self._said:
+                print(f"offramp: {sentence}")
+        self._said = news
+        return has_step
