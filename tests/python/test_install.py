@@ -28,6 +28,15 @@ def test_pip_installs_library_daemon_and_command_into_a_fresh_environment(sandbo
     program = programs / "python", "-c", code
     assert sandbox.run(*program, env=alone).stdout == "[[4, 5]]\n"
     sandbox.wait_for_daemons_to_leave()
+
+    (sandbox.dir / "total.py").write_text("def analyse(s): s.publish('n', s['u'][:].sum())")
+    with_plugin = code.replace('Run("sim")', 'Run("more", "more.toml")').replace("sim-", "more-")
+    sandbox.config('[[plugin]]\npython = "total.py"\ndeadline = 100', "more.toml")
+    total = sandbox.run(
+        programs / "python", "-c", with_plugin.replace('["u"][:]', '["n"][()]'), env=alone
+    )
+    assert total.stdout == "[9]\n"
+    sandbox.wait_for_daemons_to_leave()
     assert "[[4, 5]]" in sandbox.run(programs / "offramp", "run", "--", *program, env=alone).stdout
     sandbox.run(programs / "offramp", "verify", "sim-output", env=alone)
     (sandbox.dir / "sim-output/sim-00000003.h5").unlink()

@@ -25,7 +25,7 @@ def stored(step=0, output="sim"):
 
 def test_every_function_of_the_header_is_bound_with_as_many_arguments():
     include = Path(__file__).parents[2] / "client/include"
-    header = (include / "offramp.h").read_text() + (include / "offramp_reader.h").read_text()
+    header = "".join((include / f"offramp{n}.h").read_text() for n in ("", "_reader", "_plugin"))
     declared = re.findall(r"^int offramp_(\w+)\(([^)]*)\);", header, re.MULTILINE)
     expected = {name: arguments.count(",") + 1 for name, arguments in declared}
     del expected["define"]  # define_with does the same

@@ -47,6 +47,7 @@ __all__ = [
     "OutOfMemoryError",
     "PartialError",
     "PerRank",
+    "PluginStep",
     "Reader",
     "ReaderTimeoutError",
     "Record",
@@ -64,6 +65,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ._dataset import open as open
+    from ._plugin import PluginStep
     from ._reader import Reader
     from ._step import Array, Block, PerRank, Step
 else:
@@ -73,6 +75,7 @@ else:
         "Array": "_step",
         "Block": "_step",
         "PerRank": "_step",
+        "PluginStep": "_plugin",
         "Reader": "_reader",
         "Step": "_step",
         "open": "_dataset",

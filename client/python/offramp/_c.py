@@ -1,4 +1,4 @@
-"""offramp.h and offramp_reader.h in ctypes: their structs, constants and functions."""
+"""The C headers in ctypes: their structs, constants and functions."""
 
 import ctypes
 import functools
@@ -116,6 +116,44 @@ class BlockInfo(_Sized):
     ]
 
 
+class Plugin(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("struct_size", c_size_t),
+        ("state", c_void_p),
+        ("reader", c_void_p),
+        ("name", c_char_p),
+        ("event", c_char_p),
+        ("arguments", c_char_p),
+        ("step", c_int64),
+        ("time", c_double),
+        ("variable_count", c_int64),
+        ("rank", c_int),
+        ("rank_count", c_int),
+        ("node", c_int),
+        ("node_count", c_int),
+    ]
+
+
+class Result(_Sized):
+    _fields_: ClassVar = [
+        ("struct_size", c_size_t),
+        ("type", c_int),
+        ("ndims", c_int),
+        ("flags", c_uint),
+        ("shape", POINTER(c_int64)),
+        ("start", POINTER(c_int64)),
+        ("count", POINTER(c_int64)),
+        ("units", c_char_p),
+        ("like", c_char_p),
+        ("like_block", c_int64),
+    ]
+
+
+class Piece(ctypes.Structure):
+    _fields_: ClassVar = [("data", c_void_p), ("size_bytes", c_size_t)]
+
+
+_PLUGIN = POINTER(Plugin)
 _RUN = _VAR = _READER = _DATA = c_void_p
 _TEXT = c_char_p
 _LIST = POINTER(c_int64)
@@ -181,6 +219,15 @@ SIGNATURES: dict[str, list[Any]] = {
     "reader_lease": [_READER, _TEXT, c_int64, _OUT],
     "reader_attribute": [_READER, _TEXT, _TEXT, POINTER(c_int), POINTER(c_int64), _OUT],
     "reader_describe": [_READER, POINTER(_TEXT)],
+    "plugin_fail": [_PLUGIN, _TEXT],
+    "plugin_publish": [_PLUGIN, _TEXT, POINTER(Result), _DATA],
+    "plugin_publish_scalar": [_PLUGIN, _TEXT, c_double],
+    "plugin_publish_picture": [_PLUGIN, _TEXT, _DATA, c_size_t],
+    "plugin_reduce": [_PLUGIN, c_int, _DATA, c_int64],
+    "plugin_gather": [_PLUGIN, _DATA, c_size_t, POINTER(POINTER(Piece))],
+    "host_attach": [POINTER(_PLUGIN)],
+    "host_next": [_PLUGIN, c_int],
+    "host_close": [_PLUGIN],
 }
 
 

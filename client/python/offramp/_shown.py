@@ -1,5 +1,6 @@
 """The open step of an offramp_reader of the C library."""
 
+import contextlib
 import ctypes
 import functools
 import json
@@ -121,6 +122,11 @@ class ShownStep(Step):
         return list(self._description["faults"])
 
     def _call(self, name: str, *arguments: Any) -> None:
+        with self._turn():
+            self._library.call(f"reader_{name}", self._handle, *arguments)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
         # Before the lock, which a thread that the child lacks may have held at the fork.
         if os.getpid() != self._pid:
             raise StateError(f"step {self.number} belongs to the process that this one forked from")
@@ -130,7 +136,7 @@ class ShownStep(Step):
                     f"step {self.number} has been let go: read what is needed of a step before "
                     "going on to the next, or closing the reader"
                 )
-            self._library.call(f"reader_{name}", self._handle, *arguments)
+            yield
 
     @functools.cached_property
     def _names(self) -> dict[str, None]:

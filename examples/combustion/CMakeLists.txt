@@ -1,0 +1,1 @@
+offramp_example(combustion SOURCES flame.c main.c USES m)
