@@ -66,7 +66,8 @@ int host_python(const char* interpreter, const char* module, const char* functio
   Dl_info found{};
   dladdr(dlsym(RTLD_NEXT, "offramp_host_attach"), &found);
   std::error_code unknown;
-  const fs::path library = fs::canonical(found.dli_fname != nullptr ? found.dli_fname : "", unknown);
+  const fs::path library =
+      fs::canonical(found.dli_fname != nullptr ? found.dli_fname : "", unknown);
   if (!unknown) setenv("OFFRAMP_LIBRARY", library.c_str(), 1);
   const std::string program = find_interpreter(library, interpreter);
   execlp(program.c_str(), program.c_str(), "-u", "-m", "offramp._host", module, function, nullptr);

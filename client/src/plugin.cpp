@@ -91,7 +91,7 @@ int publish_block(Hosted& hosted, const char* name, const offramp_result* result
   const int type = raw(result->type);
   if (!is_type(type) || result->ndims < 0 || result->ndims > proto::max_dims ||
       (result->ndims > 0 && result->shape == nullptr && result->like == nullptr) ||
- (type == OFFRAMP_TEXT && (result->ndims > 0 || result->like != nullptr))) {
+      (type == OFFRAMP_TEXT && (result->ndims > 0 || result->like != nullptr))) {
     return fail(OFFRAMP_ERR_ARGUMENT,
                 "%s: '%s' has an unknown type, a wrong number of dimensions, or no shape", call,
                 name);
@@ -136,7 +136,8 @@ int publish_block(Hosted& hosted, const char* name, const offramp_result* result
   OFFRAMP_TRY(channel.ask(wire::CreatePublish(
       builder, channel.text(name), static_cast<std::uint8_t>(type), result->flags,
       builder.CreateVector(shape.data(), ndims), builder.CreateVector(start.data(), box_ndims),
-      builder.CreateVector(count.data(), box_ndims), channel.text(units), channel.text(like), result->like_block)));
+      builder.CreateVector(count.data(), box_ndims), channel.text(units), channel.text(like),
+      result->like_block)));
   hosted.tray_bytes += size_bytes;
   return OFFRAMP_OK;
 }

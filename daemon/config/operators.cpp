@@ -299,7 +299,8 @@ void complete_vtk_plugin(const Field& table, Plugin& plugin) {
   if (!table.has("deadline")) plugin.deadline_s = deadline_s;
   const std::vector<Value>& arguments = plugin.argument_table.items;
   const auto variable = std::ranges::find(arguments, "variable", &Value::key);
-  if (!table.has("variables") && variable != arguments.end() && proto::path_fault(variable->text) == nullptr &&
+  if (!table.has("variables") && variable != arguments.end() &&
+      proto::path_fault(variable->text) == nullptr &&
       std::ranges::count(arguments, "coordinates", &Value::key) == 0) {
     plugin.patterns = variable->text;
   }

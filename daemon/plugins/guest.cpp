@@ -41,7 +41,8 @@ std::string list_arguments(const std::string& json) {
   const auto table = nlohmann::json::parse(json);
   for (const auto& entry : table.items()) {
     const auto& value = entry.value();
-    for (const std::string& text : {entry.key(), value.is_string() ? value.get<std::string>() : value.dump()}) {
+    for (const std::string& text :
+         {entry.key(), value.is_string() ? value.get<std::string>() : value.dump()}) {
       all.append(text, 0, text.find('\0')) += '\0';
     }
   }

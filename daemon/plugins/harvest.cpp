@@ -158,7 +158,8 @@ std::shared_ptr<const core::Variable> Harvest::define(const core::Block& block,
   return std::make_shared<const core::Variable>(std::move(variable));
 }
 
-void Harvest::describe(const wire::Publish& published, const core::Variable& variable, int model_ndims) {
+void Harvest::describe(const wire::Publish& published, const core::Variable& variable,
+                       int model_ndims) {
   const std::string& name = variable.name;
   core::Notes notes{.is_variable = true};
   if (const std::string like = published.like()->str(); !like.empty()) {
@@ -183,7 +184,8 @@ void Harvest::describe(const wire::Publish& published, const core::Variable& var
   if (notes != core::Notes{.is_variable = true}) description_.merge({.objects = {{name, notes}}});
 }
 
-void Harvest::take(const wire::Publish& published, const reading::Sight& sight, std::uint32_t rank, int tray) {
+void Harvest::take(const wire::Publish& published, const reading::Sight& sight, std::uint32_t rank,
+                   int tray) {
   const std::string name = published.name()->str();
   check_result_name(name, proto::path_fault(name));
   check_result(is_type(published.type()) && (published.flags() & ~flag_per_rank) == 0, name,

@@ -18,7 +18,8 @@ class Harvest {
   Harvest(const config::Config& config, const core::Step& step, const core::Step& earlier,
           std::uint64_t max_bytes);
 
-  void take(const wire::Publish& published, const reading::Sight& sight, std::uint32_t rank, int tray);
+  void take(const wire::Publish& published, const reading::Sight& sight, std::uint32_t rank,
+            int tray);
   void take(const wire::PublishPicture& published, int tray);
   // The tray is free from here on.
   std::uint64_t tray_bytes() const { return tray_bytes_; }
@@ -50,7 +51,7 @@ class Harvest {
   std::uint64_t picture_bytes_ = 0;
   std::uint64_t tray_bytes_ = 0;
   std::uint64_t room_bytes_ = 0;
-  std::vector<std::uint64_t> tray_offsets_;  // of blocks_
+  std::vector<std::uint64_t> tray_offsets_;    // of blocks_
   std::map<std::size_t, core::Dims> indexes_;  // likewise
 };
 

@@ -112,8 +112,9 @@ class Plugins::Seat {
     pace_ = {whole(0) != 0, whole(1) != 0, whole(2), whole(3), whole(4)};
     const bool runs = pace_.decide();
     if (pace_.stride != whole(2) && roll.is_keeper) {
-      spdlog::info("{} runs in 1 of {} of its steps from step {} on, as {}", label_,
-                   pace_.stride, turn.step.number, runs ? "it has kept up" : "the solver has waited or steps have piled up");
+      spdlog::info("{} runs in 1 of {} of its steps from step {} on, as {}", label_, pace_.stride,
+                   turn.step.number,
+                   runs ? "it has kept up" : "the solver has waited or steps have piled up");
     }
     return runs;
   }

@@ -3,15 +3,28 @@
 #include <math.h>
 #include <string.h>
 
-const field fields[FIELD_COUNT] = {
-    {"temperature", "K"},      {"pressure", "Pa"},        {"density", "kg m-3"},
-    {"u", "m s-1"},            {"v", "m s-1"},            {"w", "m s-1"},
-    {"mixture_fraction", "1"}, {"progress", "1"},         {"heat_release", "W m-3"},
-    {"viscosity", "Pa s"},     {"sound_speed", "m s-1"},  {"species/H2", "1"},
-    {"species/O2", "1"},       {"species/H2O", "1"},      {"species/H", "1"},
-    {"species/O", "1"},        {"species/OH", "1"},       {"species/HO2", "1"},
-    {"species/H2O2", "1"},     {"species/NO", "1"},       {"species/Ar", "1"},
-    {"species/N2", "1"}};
+const field fields[FIELD_COUNT] = {{"temperature", "K"},
+                                   {"pressure", "Pa"},
+                                   {"density", "kg m-3"},
+                                   {"u", "m s-1"},
+                                   {"v", "m s-1"},
+                                   {"w", "m s-1"},
+                                   {"mixture_fraction", "1"},
+                                   {"progress", "1"},
+                                   {"heat_release", "W m-3"},
+                                   {"viscosity", "Pa s"},
+                                   {"sound_speed", "m s-1"},
+                                   {"species/H2", "1"},
+                                   {"species/O2", "1"},
+                                   {"species/H2O", "1"},
+                                   {"species/H", "1"},
+                                   {"species/O", "1"},
+                                   {"species/OH", "1"},
+                                   {"species/HO2", "1"},
+                                   {"species/H2O2", "1"},
+                                   {"species/NO", "1"},
+                                   {"species/Ar", "1"},
+                                   {"species/N2", "1"}};
 
 static double square(double value) {
   return value * value;

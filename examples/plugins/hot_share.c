@@ -28,7 +28,8 @@ int analyse(offramp_plugin* plugin) {
     offramp_block_info block = {.struct_size = sizeof block};
     const void* values = NULL;
     status = offramp_reader_block(plugin->reader, "temperature", i, &block);
-    if (status == OFFRAMP_OK) status = offramp_reader_lease(plugin->reader, "temperature", i, &values);
+    if (status == OFFRAMP_OK)
+      status = offramp_reader_lease(plugin->reader, "temperature", i, &values);
     if (status != OFFRAMP_OK) return status;
     counts[0] += count_hot(values, &block, threshold);
     counts[1] += (double)(block.count[0] * block.count[1] * block.count[2]);

@@ -135,9 +135,9 @@ int faulty(offramp_plugin* plugin) {
     offramp_plugin_reduce(plugin, OFFRAMP_SUM, &sum, 1);
   }
   if (plugin->node == 1 && how == 'A') abort();
-  const offramp_result result = {.struct_size = sizeof result,
-                                 .type = plugin->node == 1 && how == 'y' ? OFFRAMP_INT64
-                                                                         : OFFRAMP_FLOAT64};
+  const offramp_result result = {
+      .struct_size = sizeof result,
+      .type = plugin->node == 1 && how == 'y' ? OFFRAMP_INT64 : OFFRAMP_FLOAT64};
   offramp_plugin_publish(plugin, plugin->name, &result, &sum);
   return plugin->node == 1 && how == '3' ? 3 : OFFRAMP_OK;
 }

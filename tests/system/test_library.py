@@ -55,7 +55,8 @@ def test_the_library_needs_libc_alone_and_is_at_most_256_kib_stripped(sandbox, l
 def test_the_library_exports_the_headers_functions_with_a_version_and_nothing_else(
     sandbox, prefix, library
 ):
-    header = (prefix / "include/offramp.h").read_text()
+    names = "offramp.h", "offramp_reader.h", "offramp_plugin.h"
+    header = "".join((prefix / "include" / name).read_text() for name in names)
     declared = re.findall(r"^(?:int|const char\*) (offramp_\w+)\(", header, re.MULTILINE)
     exported = [
         name for name in symbols(sandbox, library, "--defined-only") if name[:7] != "OFFRAMP"
