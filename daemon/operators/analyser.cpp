@@ -245,7 +245,7 @@ Appetite appetite_of(const config::Config& config) {
     for (std::string& name : names_in(expression)) names.push_back(std::move(name));
   };
   const auto add_due = [&](std::int64_t every, const std::string& on, const std::string& when) {
-    appetite.every = std::gcd(appetite.every, on.empty() ? every : 1);
+    appetite.every = std::gcd(appetite.every, on.empty() ? every : 0);
     if (!when.empty()) add(expression::parse(when, expression::Form::trigger));
   };
   for (const config::Plugin& plugin : config.plugins) {
@@ -261,7 +261,7 @@ Appetite appetite_of(const config::Config& config) {
     for (const expression::Expression& expression : expressions_of(analysis)) add(expression);
   }
   for (const config::Output& output : config.outputs) {
-    if (!output.when.empty()) add_due(output.every, output.on, output.when);
+    if (!output.when.empty()) add_due(0, "", output.when);
   }
   add_names(appetite.patterns, names);
   return appetite;

@@ -72,7 +72,7 @@ class Analyser {
 // What the ranks must hand over for the analyses, the triggers and the plugins.
 struct Appetite {
   std::string patterns;
-  std::int64_t every = 0;  // 0: there is nothing to analyse
+  std::int64_t every = 0;  // 0: only the steps that an event or a triggered output makes due
 };
 
 Appetite appetite_of(const config::Config& config);

@@ -87,6 +87,7 @@ void Server::act(core::action::Analyse& order) {
     roles(output::Role::write);
     return [this, id = order.run, report = std::move(report)] {
       warn_once(id, report.warnings);
+      for (const core::Block& block : report.results.step.blocks) runs_.at(id).note_variable(block.variable->name);
       feed(core::event::Progress{id});
       feed(core::event::Analysed{id, report.results});
     };

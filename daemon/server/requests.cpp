@@ -9,6 +9,11 @@ namespace offramp::server {
 
 using core::Violation;
 
+void Server::Run::note_variable(const std::string& name) {
+  if (unmatched.erase(name) > 0) return;
+  std::erase_if(unmatched, [&](const std::string& pattern) { return proto::selects(pattern, name); });
+}
+
 void Server::take_message(core::ClientId id, Client& client, const wire::Message& message) {
   const core::Asker asker{id, message.id()};
   Connection& connection = *connection_of(id);
@@ -31,12 +36,7 @@ void Server::take_message(core::ClientId id, Client& client, const wire::Message
     const auto run = runs_.find(*client.run);
     if (const auto* defined = std::get_if<core::event::Defined>(&*event);
         defined != nullptr && run != runs_.end()) {
-      std::set<std::string>& unmatched = run->second.unmatched;
-      if (unmatched.erase(defined->variable.name) == 0) {
-        std::erase_if(unmatched, [&](const std::string& pattern) {
-          return proto::selects(pattern, defined->variable.name);
-        });
-      }
+      run->second.note_variable(defined->variable.name);
     }
     expect_steps(id, client, *event);
     feed(std::move(*event));

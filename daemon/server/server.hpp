@@ -107,6 +107,8 @@ class Server {
     bool awaits_knock = false;
     double looked_s = 0;
     std::set<core::MemberId> guests = {};
+
+    void note_variable(const std::string& name);
   };
 
   // A run that is being opened.

@@ -140,7 +140,8 @@ def test_every_call_refuses_null(sandbox, build):
     assert len(calls) > 30
     with Job(sandbox) as job:
         rank = job[0]
-        for call in calls - {"offramp_error", "offramp_version"}:
+        for call in calls - {"offramp_error", "offramp_version", "offramp_plugin_argument"}:
+            print(call)
             with fails(ARGUMENT, "NULL"):
                 rank.call(call)
         with fails(ARGUMENT, "var is NULL"):

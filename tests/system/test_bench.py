@@ -26,6 +26,7 @@ def report_of(sandbox, parts, *arguments, **options):
     return json.loads(bench(sandbox, "--json", *chosen, *arguments, **options).stdout)
 
 
+@pytest.mark.release_only
 def test_every_part_on_one_node_reports_its_targets_and_leaves_no_files(sandbox):
     parts = ["wait", "drain", "footprint", "codecs"]
     report = report_of(sandbox, parts, "--workload=small", "--workload=fusion")

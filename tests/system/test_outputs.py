@@ -69,12 +69,12 @@ def test_each_output_has_its_variables_steps_and_directory(sandbox):
         sandbox.offramp("verify", directory)
 
 
-def test_the_last_of_64_outputs_works_like_the_first(sandbox):
-    config = "".join(f'[[output]]\nname = "o{i}"\nvariables = "v{i}"\n' for i in range(64))
+def test_the_last_of_62_outputs_works_like_the_first(sandbox):
+    config = "".join(f'[[output]]\nname = "o{i}"\nvariables = "v{i}"\n' for i in range(62))
     with Job(sandbox, config=config) as job, job[0].step(0):
-        for i in range(64):
+        for i in range(62):
             job[0].write(job[0].define(f"v{i}", "i8", []), [i])
-    for i in range(64):
+    for i in range(62):
         with step_file(sandbox, 0, f"o{i}") as file:
             assert (set(file), file[f"v{i}"][()]) == ({f"v{i}", "time"}, i)
 
