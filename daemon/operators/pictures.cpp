@@ -102,6 +102,7 @@ class ViewTask : public Task {
     chart.aspect = (chart.across.to - chart.across.from) / (chart.up.to - chart.up.from);
     const std::string& quantity = text_of(analysis_, 0);
     chart.scale_label = units_of(analysis_, sitting.bench);
+    if (chart.scale_label == "1") chart.scale_label.clear();  // a pure number
     if (chart.title.empty()) {
       const drawing::Axis axis = axis_of(along_);
       const double place = axis.from + (axis.to - axis.from) * (static_cast<double>(index_) + 0.5) /

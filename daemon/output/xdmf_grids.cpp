@@ -96,6 +96,7 @@ class Finder {
   Finder(const core::Contents& contents, std::vector<std::string>& warnings)
       : description_(contents.description), warnings_(warnings) {
     for (const Dataset& dataset : contents.datasets) {
+      if (dataset.path.starts_with("_offramp/")) continue;  // an open window's sums
       const std::string& name = dataset.variable->name;
       variables_[name][dataset.path.substr(name.size())] = &dataset;
     }

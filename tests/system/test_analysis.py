@@ -217,6 +217,8 @@ def test_windows_resume_exactly_on_other_nodes_from_a_lossy_output(sandbox, layo
         assert_same(file["placed_mean"][:], series.mean(axis=0))
         assert_same(file["own_sum/rank_1"][:], series.sum(axis=0)[1, :3])
         assert_same(file["rows_sum"][:], series.sum(axis=0)[:2].ravel())
+    shown = (sandbox.dir / "sim-output/sim.xdmf").read_text()
+    assert "u_variance" in shown and "_offramp/windows" not in shown
 
 
 def test_a_wrong_filter_costs_its_variables_and_a_wrong_analysis_nothing(sandbox):
