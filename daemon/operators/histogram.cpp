@@ -174,9 +174,10 @@ class HistogramTask : public Task {
     chart.scale_label = analysis_.weight.empty() ? "count" : analysis_.weight;
     chart.range.clear();
     for (std::size_t d = 0; d < 2; ++d) {
-      (d == 0 ? chart.across : chart.up) = {
-          labelled(text_of(analysis_, d), units_of(analysis_, sitting.bench, d)),
-          bins_[d].edges().front(), bins_[d].edges().back(), static_cast<int>(bins_[d].count())};
+      drawing::Axis& axis = d == 0 ? chart.across : chart.up;
+      axis = {labelled(text_of(analysis_, d), units_of(analysis_, sitting.bench, d)),
+              bins_[d].edges().front(), bins_[d].edges().back(),
+              static_cast<int>(bins_[d].count())};
     }
     chart.aspect = 4.0 / 3;
     for (std::int64_t y = 0; y < bins_[1].count(); ++y) {
