@@ -35,6 +35,7 @@ struct Mailbox {
   // The daemon's.
   alignas(64) std::atomic<std::uint32_t> is_watched;
   std::atomic<std::uint32_t> news_count;  // of the Fault and Hold that it has sent
+  std::atomic<std::uint32_t> is_stopped;  // it has hung up because it was told to, and writes on
   // The rank fills in size_bytes last, and the daemon clears it.
   alignas(64) std::atomic<std::uint32_t> size_bytes;
   std::atomic<std::uint64_t> packets_before;

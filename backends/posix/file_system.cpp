@@ -80,7 +80,9 @@ class PosixFileSystem final : public output::FileSystem {
                     bool sync) override {
     const Path temporary = path.parent_path() / ("." + path.filename().string() + ".tmp");
     try {
-      os::Fd file = open_for_writing(temporary, O_TRUNC | O_NOFOLLOW);
+      // What has the name is a crash's leftover, or another user's: it is never opened.
+      check(unlink(temporary.c_str()) == 0 || errno == ENOENT, "create", temporary);
+      os::Fd file = open_for_writing(temporary, O_EXCL);
       compose([&](std::string_view text) { write_all(file, text, temporary); });
       check(!sync || fdatasync(file.get()) == 0, "sync", temporary);
       check(close(file.release()) == 0, "close", temporary);

@@ -163,6 +163,12 @@ int Channel::report_loss() const {
     return fail(OFFRAMP_ERR_DAEMON, "the connection to offrampd is lost: %s",
                 lost_ ? loss_.data() : ended);
   }
+  // Its last words may be unread, since check does not receive.
+  if (mailbox_->is_stopped != 0) {
+    return fail(OFFRAMP_ERR_DAEMON,
+                "offrampd was told to stop, and has disconnected this rank. It still writes the "
+                "steps that were ended; `offramp ls` shows what became of them");
+  }
   return fail(OFFRAMP_ERR_DAEMON,
               "the connection to offrampd is lost: %s. Steps that are not in the manifest may be "
               "lost too%s%s",

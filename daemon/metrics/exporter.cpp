@@ -1,11 +1,14 @@
 #include "daemon/metrics/exporter.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "daemon/metrics/instruments.hpp"
+#include "daemon/os/error.hpp"
+#include "daemon/os/handles.hpp"
 
 namespace offramp::metrics {
 namespace {
@@ -18,10 +21,28 @@ std::string reachable(const std::string& target) {
   return host.data() + target.substr(target.rfind(':'));
 }
 
+// The folder may be every user's, so nothing is opened or changed by a name that they could guess.
+void publish(const output::Path& path, std::string_view text) {
+  std::string temporary = path.parent_path() / ("." + path.filename().string() + ".XXXXXX");
+  os::Fd file(mkostemp(temporary.data(), O_CLOEXEC));
+  if (!file) throw os_error("create " + path.string());
+  for (ssize_t size = 0;
+       !text.empty() && (size = write(file.get(), text.data(), text.size())) > 0;) {
+    text.remove_prefix(size);
+  }
+  // Its reader is another user, whatever this one's umask.
+  if (!text.empty() || fchmod(file.get(), 0644) != 0 || close(file.release()) != 0 ||
+      std::rename(temporary.c_str(), path.c_str()) != 0) {
+    const int code = errno;
+    unlink(temporary.c_str());
+    throw os_error("write " + path.string(), code);
+  }
+}
+
 }  // namespace
 
-Exporter::Exporter(output::FileSystem& files, output::Path runtime_directory)
-    : files_(files), runtime_directory_(std::move(runtime_directory)), name_(daemon_name()) {}
+Exporter::Exporter(output::Path runtime_directory)
+    : runtime_directory_(std::move(runtime_directory)), name_(daemon_name()) {}
 
 Exporter::~Exporter() {
   for (const File* file : {&discovery_, &textfile_}) {
@@ -63,15 +84,13 @@ Exporter::Job Exporter::save_textfile(std::string text) {
 Exporter::Job Exporter::keep(File& file, const output::Path& folder, const char* suffix,
                              std::string text) {
   const output::Path path = folder.empty() ? "" : folder / ("offramp-" + name_ + suffix);
-  return [this, &file, path, text = std::move(text), job = ++file.last_job] {
+  return [&file, path, text = std::move(text), job = ++file.last_job] {
     const std::lock_guard lock(file.mutex);
     if (job < file.done_job) return;
     file.done_job = job;
     if (!file.path.empty() && file.path != path) unlink(file.path.c_str());
     file.path = path;
-    if (path.empty()) return;
-    files_.replace(path, text, false);
-    chmod(path.c_str(), 0644);  // its reader is another user, whatever this one's umask
+    if (!path.empty()) publish(path, text);
   };
 }
 

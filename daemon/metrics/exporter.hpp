@@ -19,7 +19,7 @@ class Exporter {
  public:
   using Job = std::function<void()>;
 
-  Exporter(output::FileSystem& files, output::Path runtime_directory);
+  explicit Exporter(output::Path runtime_directory);
   Exporter(const Exporter&) = delete;
   Exporter& operator=(const Exporter&) = delete;
   ~Exporter();
@@ -49,7 +49,6 @@ class Exporter {
   // With an empty folder, there is to be no such file.
   Job keep(File& file, const output::Path& folder, const char* suffix, std::string text);
 
-  output::FileSystem& files_;
   output::Path runtime_directory_;
   std::string name_;
   HttpServer http_;

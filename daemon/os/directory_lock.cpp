@@ -14,6 +14,7 @@
 namespace offramp::os {
 namespace {
 
+constexpr const char* lock_name = ".offramp.lock";
 // Two bytes of the file are locked apart.
 constexpr off_t writing_byte = 0;
 constexpr off_t alive_byte = 1;
@@ -50,7 +51,7 @@ std::string read_holder(const Fd& file) {
 
 DirectoryLock::DirectoryLock(const std::filesystem::path& directory, const std::string& holder,
                              double timeout_s)
-    : path_(directory / ".offramp.lock") {
+    : path_(directory / lock_name) {
   const double start_s = now_s();
   while (true) {
     Fd file(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
@@ -84,6 +85,14 @@ DirectoryLock::DirectoryLock(const std::filesystem::path& directory, const std::
 
 DirectoryLock::~DirectoryLock() {
   if (file_ && is_still_named(file_, path_)) unlink(path_.c_str());
+}
+
+bool DirectoryLock::is_free(const std::filesystem::path& directory) {
+  const Fd file(
+      open((directory / lock_name).c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  if (!file) return errno == ENOENT;
+  short found = F_WRLCK;
+  return control(file, F_OFD_GETLK, F_WRLCK, writing_byte, 1, &found) == 0 && found == F_UNLCK;
 }
 
 void DirectoryLock::mark_draining() const {

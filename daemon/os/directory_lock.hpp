@@ -20,6 +20,9 @@ class DirectoryLock {
   DirectoryLock& operator=(DirectoryLock&&) = delete;
   ~DirectoryLock();
 
+  // Whether no run writes there. False if that cannot be learnt.
+  static bool is_free(const std::filesystem::path& directory);
+
   // False on a file system that has no locks.
   bool is_effective() const { return is_effective_; }
 

@@ -137,6 +137,14 @@ void Topology::give_roles(Placement& placement, int analysis_cores) const {
                                     placement.write_cpus, placement.analysis_cpus);
 }
 
+bool Topology::intrudes(const std::string& binding, const std::string& cpus,
+                        bool counts_unbound) const {
+  const CpuSet bound(binding);
+  const hwloc_const_cpuset_t allowed = hwloc_topology_get_allowed_cpuset(topology_.get());
+  return hwloc_bitmap_intersects(bound.get(), CpuSet(cpus).get()) != 0 &&
+         (counts_unbound || hwloc_bitmap_isincluded(allowed, bound.get()) == 0);
+}
+
 std::uint32_t Topology::core_count() const {
   return hwloc_get_nbobjs_by_depth(topology_.get(),
                                    hwloc_get_type_or_below_depth(topology_.get(), HWLOC_OBJ_CORE));

@@ -38,6 +38,9 @@ class Topology {
   // Sets the last so many of its cores aside for operators, if some are left to write.
   void give_roles(Placement& placement, int analysis_cores) const;
 
+  // Whether a rank's binding has any of these CPUs. One that may run anywhere counts if asked.
+  bool intrudes(const std::string& binding, const std::string& cpus, bool counts_unbound) const;
+
   std::uint32_t core_count() const;
 
   // Empty if the process is gone.

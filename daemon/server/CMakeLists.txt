@@ -1,6 +1,6 @@
 offramp_module(server
   SOURCES actions.cpp analysing.cpp connection.cpp doorway.cpp exposures.cpp inspection.cpp
-          listener.cpp log.cpp mail.cpp monitoring.cpp opening.cpp readers.cpp requests.cpp
+          last_word.cpp listener.cpp log.cpp mail.cpp monitoring.cpp opening.cpp readers.cpp requests.cpp
           segment_store.cpp server.cpp staging.cpp status.cpp steering.cpp streaming.cpp
           talking.cpp translate.cpp visits.cpp writing.cpp
   USES offramp_analysis offramp_metrics offramp_peers offramp_placement offramp_service

@@ -135,6 +135,21 @@ void Server::act(action::Fire& fire) {
 
 void Server::act(action::RunStarted& started) {
   place(runs_.at(started.run));
+  warn_of_intruders(runs_.at(started.run));
+}
+
+// A daemon that chose its own cores has left one free for each rank that is not bound.
+void Server::warn_of_intruders(const Run& run) const {
+  if (!placement_ || placement_->is_low_priority || settings_->cores == 0) return;
+  const auto count = std::count_if(run.ranks.begin(), run.ranks.end(), [&](pid_t rank) {
+    return topology_.intrudes(topology_.binding_of(rank), placement_->cpus,
+                              !settings_->cpus.empty());
+  });
+  if (count == 0) return;
+  spdlog::warn(
+      "run '{}': the binding of {} rank{} here includes the daemon's CPU {}, which slows both. "
+      "Bind the ranks to other cores",
+      run.outputs->name(), count, count == 1 ? "" : "s", placement_->cpus);
 }
 
 void Server::place(const Run& run) {
@@ -163,12 +178,14 @@ void Server::place(const Run& run) {
 void Server::act(action::RunEnded& ended) {
   Run& run = runs_.at(ended.run);
   // Its plugins may take a moment to end.
-  workers_.submit([save = trace_saver(ended.run, true), analyst = std::move(run.analyst)]() -> Completion {
-    save();
-    return [] {};
-  });
+  workers_.submit(
+      [save = trace_saver(ended.run, true), analyst = std::move(run.analyst)]() -> Completion {
+        save();
+        return [] {};
+      });
   for (const std::string& pattern : run.unmatched) {
-    spdlog::warn("run '{}': the config names '{}', which matches no variable", run.outputs->name(), pattern);
+    spdlog::warn("run '{}': the config names '{}', which matches no variable", run.outputs->name(),
+                 pattern);
   }
   account_for(run, ended);
 }

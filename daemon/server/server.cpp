@@ -9,7 +9,6 @@
 
 #include <cmath>
 #include <csignal>
-#include <fstream>
 
 namespace offramp::server {
 namespace {
@@ -34,14 +33,6 @@ os::Fd open_signals() {
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
   return os::Fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
-}
-
-// For an `offramp drain` that comes after this daemon has left.
-void leave_word(const output::Path& runtime_directory, bool has_lost, const std::string& summary) {
-  output::Path path = runtime_directory / proto::local_address().socket_name.data();
-  path.replace_extension(".lost");
-  unlink(path.c_str());
-  if (has_lost) std::ofstream(path) << summary << '\n';
 }
 
 }  // namespace
@@ -108,10 +99,11 @@ bool Server::serve() {
     watch_for_room();
     note_rates();
   }
-  leave_word(options_.runtime_directory, !first_loss_.empty(), summary_json());
+  const std::string summary =
+      last_word_.leave(summary_json(), run_count_ + reported_run_count_ > 0, !first_loss_.empty());
   for (auto& [id, client] : clients_) {
     if (client.drain_question)
-      client.connection.answer(*client.drain_question, Status::ok, summary_json());
+      client.connection.answer(*client.drain_question, Status::ok, summary);
   }
   return first_loss_.empty();
 }
@@ -127,8 +119,9 @@ int Server::wait_ms() {
   wake_s = std::min(wake_s, monitor_.due_s());
   wake_s = std::min(wake_s, service_.next_sign_of_life_s());
   if (network_.is_lingering()) wake_s = std::min(wake_s, os::now_s() + linger_poll_s);
-  if (has_distant_writer() || std::any_of(clients_.begin(), clients_.end(),
-                  [](const auto& entry) { return entry.second.connection.has_open_question(); })) {
+  if (has_distant_writer() || std::any_of(clients_.begin(), clients_.end(), [](const auto& entry) {
+        return entry.second.connection.has_open_question();
+      })) {
     wake_s = std::min(wake_s, next_beat_s_);
   }
   return std::isinf(wake_s)
@@ -249,6 +242,7 @@ void Server::dismiss_ranks() {
   }
   for (const core::ClientId id : ranks) {
     attend(id, false);
+    if (proto::Mailbox* mailbox = segments_.mailbox(id)) mailbox->is_stopped = 1;
     dismiss(id, "it was told to stop");
   }
 }

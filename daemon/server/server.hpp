@@ -32,6 +32,7 @@
 #include "daemon/server/connection.hpp"
 #include "daemon/server/doorway.hpp"
 #include "daemon/server/exposures.hpp"
+#include "daemon/server/last_word.hpp"
 #include "daemon/server/listener.hpp"
 #include "daemon/server/rate_meter.hpp"
 #include "daemon/server/segment_store.hpp"
@@ -235,6 +236,7 @@ class Server {
   void act(core::action::Fire& fire);
   void act(core::action::RunStarted& started);
   void place(const Run& run);
+  void warn_of_intruders(const Run& run) const;
   void act(core::action::RunEnded& ended);
   void act(core::action::RunForgotten& forgotten);
   static void act(core::action::Log& log);
@@ -295,7 +297,8 @@ class Server {
   void take_direct_letter(const peers::Network::Arrival& arrival, std::size_t member_count);
   // Throws Error.
   void begin_visit(core::RunId id, const output::Path& directory, bool may_be_guest);
-  void enter_as_guest(const Keys& keys, std::shared_ptr<const config::Config> config, std::shared_ptr<peers::Transport> transport);
+  void enter_as_guest(const Keys& keys, std::shared_ptr<const config::Config> config,
+                      std::shared_ptr<peers::Transport> transport);
   void end_visit(core::RunId id);
   bool has_distant_writer() const;
   void beat_for_readers(bool has_slept);
@@ -355,10 +358,11 @@ class Server {
   std::uint64_t reported_run_count_ = 0;
   core::Tally reported_tally_{};
   std::string first_loss_;
+  LastWord last_word_{options_.runtime_directory / proto::local_address().socket_name.data()};
 
   metrics::Instruments instruments_{options_.node};
   metrics::Monitor monitor_{instruments_};
-  metrics::Exporter exporter_{backends_.files, options_.runtime_directory};
+  metrics::Exporter exporter_{options_.runtime_directory};
   std::size_t export_job_count_ = 0;
   std::set<std::string> export_faults_;  // so that each is logged once
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import time
 import urllib.error
@@ -114,8 +115,16 @@ def test_jobs_on_one_node_have_ports_and_files_of_their_own_and_take_them_away(s
         assert len(targets) == 2 and all(each.startswith("127.0.0.1:") for each in targets)
         urls = {daemon["metrics_url"] for daemon in sandbox.statuses()}
         assert urls == {f"http://{target}/metrics" for target in targets}
+        names = [path.name for path in folder.glob("offramp-*")]
     sandbox.wait_for_daemons_to_leave()
     assert not list(folder.iterdir())
+
+    # In a folder that all can write to, others may have taken any name that can be foreseen.
+    for name in names:
+        os.mkfifo(folder / name)
+        os.mkfifo(folder / f".{name}.tmp")
+    with Job(sandbox, name="one", config=config, env={"OFFRAMP_JOB": 'one "\\'}):
+        wait_until(lambda: sum((folder / name).is_file() for name in names) == 2, "the files")
 
 
 def test_a_run_goes_on_when_its_metrics_and_trace_have_no_place(sandbox):

@@ -13,7 +13,7 @@ import urllib.error
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
-from support.daemons import stalled
+from support.daemons import stalled, started_daemon
 from support.monitoring import (
     EVENTFUL,
     STEP_BYTES,
@@ -25,7 +25,7 @@ from support.monitoring import (
 )
 from support.nodes import Field, cluster
 from support.ranks import Job
-from support.sandbox import TIMEOUT_S
+from support.sandbox import TIMEOUT_S, wait_until
 
 MARKUP = "</script><b>&amp;"
 
@@ -136,6 +136,7 @@ def test_watch_waits_for_a_run_and_follows_it(sandbox, browser):
             page.wait_for_selector("#figures div:has-text('Durable steps') dd:text-is('60')")
             assert "last heard from" in page.inner_text("#about")
             assert page.inner_text("#notice") == ""
+            assert "killed" not in page.inner_text("#verdicts")
             page.screenshot(path=sandbox.dir / "watch.png", full_page=True)
         page.wait_for_selector("#about:has-text('ended after')")
         assert page.locator("#nodes td:nth-child(2)").all_inner_texts() == ["3", "stager"]
@@ -199,6 +200,23 @@ def test_a_codec_that_is_always_behind_is_blamed_and_not_the_arena_alone(sandbox
                 job[0].write(var, values)
     said = verdicts(report(sandbox))
     assert "would fill any arena. Most of that was compression" in said
+
+
+def test_a_killed_daemon_is_a_warning_and_no_step_on_the_axis_is_negative(sandbox, browser):
+    with started_daemon(sandbox) as daemon, Job(sandbox) as job:
+        field = Field(job, [0, 100])
+        field.step(0)
+        field.step(1000)
+        wait_until(lambda: list(sandbox.dir.glob("sim-output/traces/*.json")), "a trace")
+        wait_until(lambda: report(sandbox)["total"]["durable"] == 2, "the trace to be renewed")
+        daemon.kill()
+        daemon.wait()
+        job.kill()
+    summary = report(sandbox)
+    assert summary["verdicts"][0]["level"] == "warning" and "killed" in verdicts(summary)
+    with opened(browser, (sandbox.dir / "offramp-report.html").as_uri()) as page:
+        labels = page.locator("#waits text[text-anchor=middle]").all_text_contents()
+        assert labels == ["0", "500", "1000", "1500"]
 
 
 def test_each_run_has_its_verdict_and_a_damaged_trace_is_named(sandbox):

@@ -87,6 +87,28 @@ def test_the_user_units_socket_starts_a_daemon_that_serves_a_run_and_leaves(sand
     assert os.path.exists(path), "the socket is the service manager's, for the next run"
 
 
+def test_the_daemon_that_drain_activates_passes_on_a_loss_and_a_death(sandbox):
+    path = sandbox.runtime / f"{socket.gethostname()}.sock"
+
+    def drain():
+        with activator(sandbox, path, [sandbox.bin / "offrampd", "--on-demand"]):
+            result = sandbox.offramp("drain", check=False)
+        assert result.returncode == 1
+        return result.stderr
+
+    with Job(sandbox) as job:
+        Field(job, [0, 100]).step(0)
+        job[0].begin_step(1, 1.0)
+        job.kill()
+    sandbox.wait_for_daemons_to_leave()
+    for _ in range(2):
+        assert "step 1 of output 'sim' is partial" in drain()
+    path.unlink()
+    with started_daemon(sandbox) as daemon:
+        daemon.kill()
+    assert f"the daemon has died (process {daemon.pid})" in drain()
+
+
 def test_a_socket_of_the_wrong_kind_is_refused(sandbox):
     path = str(sandbox.runtime / "stream")
     with activator(sandbox, path, [sandbox.bin / "offrampd"], kind=()) as daemon:

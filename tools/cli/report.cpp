@@ -6,6 +6,7 @@
 
 #include "backends/posix/posix.hpp"
 #include "daemon/metrics/trace_file.hpp"
+#include "daemon/os/directory_lock.hpp"
 #include "daemon/os/error.hpp"
 #include "page.hpp"
 #include "tools/cli/gallery.hpp"
@@ -72,6 +73,14 @@ std::vector<fs::path> find_traces(const ReportOptions& options) {
   return runs[latest.second];
 }
 
+// A later run has the directory, or none has.
+bool is_over(const ReportOptions& options, const std::string& run) {
+  ReportOptions any = options;
+  any.run.clear();
+  return os::DirectoryLock::is_free(options.directory) ||
+         !find_traces(any).front().filename().string().starts_with(run);
+}
+
 Json json_of(const Row& row) {
   return Json::parse(metrics::to_json(row));
 }
@@ -127,6 +136,13 @@ Json summarize_run(const ReportOptions& options) {
   const Trace& tightest = nodes.front().trace;
   const Row total = total_of(rows);
   std::vector<Verdict> verdicts = judge(total, tightest);
+  if (ended_count < read_count && is_over(options, tightest.run)) {
+    verdicts.insert(verdicts.begin(),
+                    {"warning",
+                     "A daemon did not see this run to its end, and was probably killed. The "
+                     "figures stop short, and the last steps may be lost; `offramp ls` shows "
+                     "those that are safe."});
+  }
   if (read_count < tightest.members) {
     verdicts.push_back({"note", fmt::format("The figures are of {} of the run's {} nodes: {}.",
                                             read_count, tightest.members,

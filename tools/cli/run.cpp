@@ -207,6 +207,10 @@ int run(Flags flags, const std::string& stager_launcher, const std::vector<std::
   setenv("OFFRAMP_JOB", job.c_str(), 1);
   const proto::Address address = proto::local_address();
   const std::string socket = address.socket_name.data();
+  // Of an earlier `offramp run` that had this process id.
+  for (const char* suffix : {".pid", ".lost"}) {
+    unlinkat(folder.get(), fs::path(socket).replace_extension(suffix).c_str(), 0);
+  }
 
   std::signal(SIGCHLD, SIG_DFL);
   const sigset_t signals =

@@ -46,7 +46,7 @@ function linearAxis(from, to, label, unit = 1, leastStride = 0) {
   const power = unit * 10 ** Math.floor(Math.log10(span / unit / 5));
   const round = [1, 2, 5, 10].map((factor) => factor * power).find((each) => span / each <= 6);
   const stride = Math.max(round, leastStride);
-  const first = Math.ceil(from / stride);
+  const first = Math.ceil(Math.max(from, 0) / stride); // a margin may reach below 0
   const ticks = [0, 1, 2, 3, 4, 5, 6].map((i) => (first + i) * stride).filter((at) => at <= to);
   return { ticks, label, place: (value) => (value - from) / span };
 }
