@@ -34,6 +34,7 @@ class Sandbox:
         self.reports = directory / "sanitizer"
         self.env = {k: v for k, v in environment.items() if not k.startswith("OFFRAMP_")} | {
             "OFFRAMP_RUNTIME_DIR": str(runtime),
+            "OFFRAMP_SLURM_RUNTIME": str(runtime / "no-plugin"),
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             # Shared memory and loopback only, and no time spent looking for other networks.

@@ -166,7 +166,7 @@ class Account(Sandbox):
         for folder in home, self.dir, self.runtime:
             folder.mkdir(exist_ok=True)
             os.chown(folder, self.uid, self.gid)
-        del self.env["OFFRAMP_RUNTIME_DIR"]
+        del self.env["OFFRAMP_RUNTIME_DIR"], self.env["OFFRAMP_SLURM_RUNTIME"]
         self.env |= {
             "HOME": str(home),
             "LD_LIBRARY_PATH": str(cluster.lib),

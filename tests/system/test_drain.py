@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 from support.daemons import stalled, started_daemon, stopped
 from support.data import assert_same, noise, states, stored
@@ -72,7 +73,8 @@ def test_drain_gives_up_on_a_stopped_daemon_and_tells_of_a_killed_one(sandbox):
             assert f"process {daemon.pid} does not answer" in result.stderr
             os.kill(daemon.pid, signal.SIGKILL)
         daemon.wait(TIMEOUT_S)
-    assert "the daemon has died" in drain(sandbox, status=1)["error"]
+    for flags in [], ["--all"], ["--all"]:
+        assert "the daemon has died" in drain(sandbox, *flags, status=1)["error"]
 
 
 def test_stop_saves_what_live_ranks_had_ended_and_shows_its_progress(sandbox):
@@ -86,6 +88,9 @@ def test_stop_saves_what_live_ranks_had_ended_and_shows_its_progress(sandbox):
                 stall.close()
                 assert terminal.finish() == 0
                 assert terminal.text().endswith("\r\x1b[K\x1b[32mdrained\x1b[0m: 1 durable\r\n")
+        time.sleep(1)  # so that the next call checks on the daemon before it reads from it
+        with fails(DAEMON, "told to stop", "still writes"):
+            job[0].begin_step(1, 1.0)
         with fails(DAEMON, "told to stop"):
             job.close()
     assert_same(stored(sandbox, 0, "u"), noise([1000], seed=0))
@@ -104,6 +109,11 @@ def test_drain_all_ends_every_daemon(sandbox):
     with started_daemon(sandbox, env=JOB), started_daemon(sandbox):
         assert drain(sandbox, "--all")["daemons"] == 2
         wait_until(lambda: not sandbox.daemons(), "the daemons to leave")
+    with started_daemon(sandbox, env=JOB) as daemon:
+        daemon.kill()
+    assert "the daemon has died" in drain(sandbox, "--all", status=1)["error"]
+    assert drain(sandbox, "--all")["daemons"] == 0
+    drain(sandbox, "--job", "4711", status=1)
 
 
 def test_drain_refuses_what_it_cannot_mean(sandbox):

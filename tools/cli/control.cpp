@@ -1,10 +1,14 @@
 #include "tools/cli/control.hpp"
 
 #include <fmt/format.h>
+#include <glob.h>
 #include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "daemon/os/error.hpp"
 
@@ -12,6 +16,27 @@ namespace offramp::cli {
 namespace {
 
 constexpr std::uint32_t question = 1;
+
+std::vector<std::filesystem::path> plugin_folders() {
+  const auto variable = [](const char* name, const char* otherwise) {
+    const char* value = std::getenv(name);
+    return std::string(value != nullptr && *value != '\0' ? value : otherwise);
+  };
+  std::string pattern = variable("OFFRAMP_SLURM_RUNTIME", "/run/offramp") + "/[0-9]*/user";
+  if (const std::size_t at = pattern.find("%n"); at != std::string::npos) {
+    pattern.replace(at, 2, variable("OFFRAMP_NODE", "*"));
+  }
+  glob_t found{};
+  glob(pattern.c_str(), 0, nullptr, &found);
+  std::vector<std::filesystem::path> folders(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  std::erase_if(folders, [&](const std::filesystem::path& folder) {
+    struct stat status {};
+    return lstat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
+           status.st_uid != geteuid();
+  });
+  return folders;
+}
 
 }  // namespace
 
@@ -30,14 +55,27 @@ os::Fd open_runtime_folder() {
                           proto::runtime_directory_fault(folder.get())));
 }
 
-std::vector<std::string> list_sockets() {
-  std::vector<std::string> sockets;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(proto::local_address().directory.data())) {
-    if (entry.path().extension() == ".sock") sockets.push_back(entry.path().filename());
+std::vector<std::filesystem::path> runtime_folders() {
+  open_runtime_folder();
+  std::vector<std::filesystem::path> folders{proto::local_address().directory.data()};
+  for (std::filesystem::path& folder : plugin_folders()) {
+    std::error_code gone;
+    if (!equivalent(folder, folders.front(), gone)) folders.push_back(std::move(folder));
   }
-  std::sort(sockets.begin(), sockets.end());
-  return sockets;
+  return folders;
+}
+
+std::vector<std::filesystem::path> list_sockets(const std::vector<std::filesystem::path>& folders) {
+  std::set<std::filesystem::path> sockets;
+  for (const std::filesystem::path& folder : folders) {
+    std::error_code gone;  // with its job
+    for (std::filesystem::path path : std::filesystem::directory_iterator(folder, gone)) {
+      if (path.extension() == ".sock" || path.extension() == ".lost") {
+        sockets.insert(path.replace_extension(".sock"));
+      }
+    }
+  }
+  return {sockets.begin(), sockets.end()};
 }
 
 std::string socket_of(const std::string& job) {
@@ -69,6 +107,15 @@ std::optional<Control> Control::dial(const os::Fd& folder, const std::string& so
   return control;
 }
 
+std::optional<Control> Control::dial(const std::filesystem::path& socket) {
+  if (access(socket.c_str(), F_OK) != 0 && errno == ENOENT) return std::nullopt;
+  const os::Fd folder(proto::open_runtime_directory(socket.parent_path().c_str()));
+  if (folder) return dial(folder, socket.filename());
+  throw Error(Status::daemon,
+              fmt::format("cannot use the runtime folder {}: {}", socket.parent_path().string(),
+                          proto::runtime_directory_fault(folder.get())));
+}
+
 Json Control::status() {
   ask_status();
   return Json::parse(require_answer());
@@ -84,7 +131,8 @@ void Control::ask_contents(std::int64_t first_step) {
 
 void Control::steer(std::uint64_t run, const std::string& verb, const SteerOptions& options) {
   ask([&](auto& builder) {
-    return wire::CreateSteerDirect(builder, run, verb.c_str(), options.name.c_str(), options.value.c_str());
+    return wire::CreateSteerDirect(builder, run, verb.c_str(), options.name.c_str(),
+                                   options.value.c_str());
   });
 }
 

@@ -1,6 +1,7 @@
 // The command's connection to a daemon. Failures are thrown as Error.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,9 +20,12 @@ std::string daemon_program();
 // Of this user, as local_address has it.
 os::Fd open_runtime_folder();
 
-// The names of the sockets in it, in order.
-std::vector<std::string> list_sockets();
-// On this node. A job that is named becomes this process's own.
+// This shell's, and then those that the Slurm plugin has made for this user's jobs on the node.
+std::vector<std::filesystem::path> runtime_folders();
+
+// In order. With those of daemons that have left word of a loss, which need not exist.
+std::vector<std::filesystem::path> list_sockets(const std::vector<std::filesystem::path>& folders);
+// Its name on this node. A job that is named becomes this process's own.
 std::string socket_of(const std::string& job);
 
 class Control {
@@ -30,6 +34,7 @@ class Control {
   static std::optional<Control> connect(const os::Fd& folder, const std::string& socket_name);
   // The same, but does not wait for the handshake, so a daemon that stands still delays nothing.
   static std::optional<Control> dial(const os::Fd& folder, const std::string& socket_name);
+  static std::optional<Control> dial(const std::filesystem::path& socket);
 
   pid_t pid() const { return proto::trusted_peer(socket_.get()); }
   Json status();

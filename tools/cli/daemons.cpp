@@ -14,7 +14,6 @@ int Survey::report_faults() const {
 }
 
 Survey survey(const std::string& job, double timeout_s, const std::function<void(Control&)>& ask) {
-  const os::Fd folder = open_runtime_folder();
   Survey found;
   const auto attempt = [&](const auto& action) {
     try {
@@ -26,9 +25,9 @@ Survey survey(const std::string& job, double timeout_s, const std::function<void
   };
   // The job's daemons under other names for this node have other sockets, so all are asked.
   std::vector<Control> controls;
-  for (const std::string& socket : list_sockets()) {
+  for (const std::filesystem::path& socket : list_sockets(runtime_folders())) {
     attempt([&] {
-      if (std::optional<Control> control = Control::dial(folder, socket)) {
+      if (std::optional<Control> control = Control::dial(socket)) {
         ask(controls.emplace_back(std::move(*control)));
       }
     });

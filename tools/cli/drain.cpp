@@ -20,8 +20,8 @@ constexpr int exit_timeout = 3;
 // A daemon that has been told to leave.
 class Leaver {
  public:
-  Leaver(const os::Fd& folder, std::string socket, bool ends_runs)
-      : folder_(folder), socket_(std::move(socket)), ends_runs_(ends_runs) {
+  Leaver(std::filesystem::path socket, bool ends_runs)
+      : socket_(std::move(socket)), ends_runs_(ends_runs) {
     call();
   }
 
@@ -31,6 +31,14 @@ class Leaver {
   const Json& summary() const { return summary_; }
   // Those that it had when last heard from.
   const Json& runs() const { return runs_; }
+
+  // Whether it is gone, and `drain --all` has reported its remains.
+  bool is_old_news() const { return pid_ == 0 && std::filesystem::exists(beside(".told")); }
+  void mark_told() const {
+    if (summary_.is_object() && !summary_.value("error", Json()).is_null()) {
+      std::ofstream(beside(".told")).close();
+    }
+  }
 
   void await(double timeout_s) {
     try {
@@ -62,7 +70,7 @@ class Leaver {
 
  private:
   void call() {
-    control_ = Control::dial(folder_, socket_);
+    control_ = Control::dial(socket_);
     // A successor knows nothing of this one's steps.
     if (control_ && pid_ != 0 && control_->pid() != pid_) control_.reset();
     if (!control_) return find_remains();
@@ -73,7 +81,7 @@ class Leaver {
   // On a connection of its own, since a second question would withdraw the first.
   void look() {
     try {
-      if (!asking_ && (asking_ = Control::dial(folder_, socket_))) asking_->ask_status();
+      if (!asking_ && (asking_ = Control::dial(socket_))) asking_->ask_status();
       const std::optional<Json> status = asking_ ? asking_->await_summary(0.02) : std::nullopt;
       if (!status) return;
       runs_ = (*status)["runs"];
@@ -85,10 +93,8 @@ class Leaver {
 
   // A daemon that was killed leaves its socket, and one that lost steps its summary.
   void find_remains() {
-    const std::filesystem::path path =
-        std::filesystem::path(proto::local_address().directory.data()) / socket_;
-    std::ifstream last_word(std::filesystem::path(path).replace_extension(".lost"));
-    if (std::filesystem::exists(path)) {
+    std::ifstream last_word(beside(".lost"));
+    if (std::filesystem::exists(socket_)) {
       summary_ = {{"error", "the daemon has died: steps that are not in a manifest are lost"}};
     } else if (last_word) {
       summary_ = Json::parse(last_word, nullptr, false);
@@ -96,8 +102,11 @@ class Leaver {
     }
   }
 
-  const os::Fd& folder_;
-  std::string socket_;
+  std::filesystem::path beside(const char* suffix) const {
+    return std::filesystem::path(socket_).replace_extension(suffix);
+  }
+
+  std::filesystem::path socket_;
   bool ends_runs_;
   std::optional<Control> control_;
   std::optional<Control> asking_;
@@ -189,22 +198,44 @@ void insist_on_job() {
                   fmt::join(jobs, ", ")));
 }
 
+// A Slurm job's are all that are in its folder, whatever they call their node and their job.
+std::set<std::filesystem::path> sockets_of(const std::string& named_job) {
+  const std::string name = socket_of(named_job);
+  const std::string job = proto::job_name();
+  const std::vector<std::filesystem::path> folders = runtime_folders();
+  std::set<std::filesystem::path> sockets{folders.front() / name};
+  if (job.empty()) return sockets;
+  for (const std::filesystem::path& folder : folders) {
+    sockets.insert(folder / name);
+    if (folder == folders.front() || folder.parent_path().filename() != job) continue;
+    for (const std::filesystem::path& socket : list_sockets({folder})) sockets.insert(socket);
+  }
+  return sockets;
+}
+
 }  // namespace
 
 int drain(const DrainOptions& options, bool as_json) {
-  const os::Fd folder = open_runtime_folder();
-  const std::vector<std::string> sockets =
-      options.is_for_all ? list_sockets() : std::vector<std::string>{socket_of(options.job)};
+  const std::set<std::filesystem::path> own = sockets_of(options.job);
+  std::set<std::filesystem::path> sockets = own;
+  if (options.is_for_all) {
+    for (const std::filesystem::path& socket : list_sockets(runtime_folders()))
+      sockets.insert(socket);
+  }
   std::vector<Leaver> leavers;
-  for (const std::string& socket : sockets) {
-    Leaver leaver(folder, socket, options.ends_runs);
-    // The remains of other jobs may be of any age.
-    if (options.is_for_all ? leaver.is_waited_for() : leaver.is_known())
+  for (const std::filesystem::path& socket : sockets) {
+    Leaver leaver(socket, options.ends_runs);
+    // The remains of other jobs may be of any age, and must not fail every later drain.
+    if (leaver.is_known() && (own.contains(socket) || !leaver.is_old_news())) {
       leavers.push_back(std::move(leaver));
+    }
   }
   if (leavers.empty() && *proto::job_name() == '\0') insist_on_job();
   const Backlog backlog = await_all(leavers, options.timeout_s);
   const Json verdict = verdict_of(leavers, backlog);
+  if (options.is_for_all && backlog.waits_for.empty()) {
+    for (const Leaver& leaver : leavers) leaver.mark_told();
+  }
 
   if (as_json) {
     print(verdict);

@@ -1,4 +1,5 @@
-// `offramp logs`: the log that this user's daemons on the node share.
+// `offramp logs`: the log that this user's daemons on the node share, and those of their Slurm
+// jobs.
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
@@ -6,7 +7,7 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
+#include <map>
 #include <set>
 
 #include "daemon/os/error.hpp"
@@ -95,51 +96,95 @@ class Tail {
   std::string begun_;
 };
 
+// One log with its older part, and those of its lines that the options ask for.
+class Log {
+ public:
+  // With a socket's name, only the lines of the daemons that had it.
+  Log(const std::filesystem::path& stem, std::string socket, const LogOptions& options)
+      : older_(stem.string() + ".1.log"),
+        tail_(stem.string() + ".log"),
+        socket_(std::move(socket)),
+        least_level_(options.level) {
+    // A daemon's first line names its socket, but may have been rotated away.
+    if (const auto control =
+            socket_.empty() ? std::nullopt : Control::dial(stem.parent_path() / socket_)) {
+      pids_.insert(control->pid());
+    }
+  }
+
+  // Adds the latest of the new lines, each under its time, or that of the line before it.
+  void read(std::multimap<std::string, Line>& lines, std::size_t max_count) {
+    const auto take = [&](Line line) {
+      if (!line.time.empty()) time_ = std::max(time_, line.time);
+      if (!is_wanted(line)) return;
+      lines.emplace(time_, std::move(line));
+      if (lines.size() > max_count) lines.erase(lines.begin());
+    };
+    if (!std::exchange(has_begun_, true)) older_.read(take);
+    tail_.read(take);
+  }
+
+  bool exists() const { return tail_.has_found(); }
+  bool has_job() const { return socket_.empty() ? exists() : !pids_.empty(); }
+
+ private:
+  bool is_wanted(const Line& line) {
+    if (line.text.starts_with("version ") && line.text.ends_with(".sock")) {
+      pids_.erase(line.pid);
+      if (line.text.ends_with("/" + socket_)) pids_.insert(line.pid);
+    }
+    const auto rank = [](std::string_view level) {
+      return std::find(levels.begin(), levels.end(), level);
+    };
+    return (socket_.empty() || pids_.contains(line.pid)) && rank(line.level) >= rank(least_level_);
+  }
+
+  Tail older_;
+  Tail tail_;
+  std::string socket_;
+  std::string least_level_;
+  std::set<long> pids_;
+  std::string time_;
+  bool has_begun_ = false;
+};
+
 }  // namespace
 
 int logs(const LogOptions& options, bool as_json) {
-  const os::Fd folder = open_runtime_folder();
+  const std::vector<std::filesystem::path> folders = runtime_folders();
   const std::string socket = socket_of(options.job);
-  const std::filesystem::path stem =
-      std::filesystem::path(proto::local_address().directory.data()) /
-      socket.substr(0, socket.find('.'));
-
-  // A daemon's first line names its socket, but may have been rotated away.
-  std::set<long> job_pids;
-  if (const auto control = options.job.empty() ? std::nullopt : Control::dial(folder, socket))
-    job_pids.insert(control->pid());
-  const auto rank = [](std::string_view level) {
-    return std::find(levels.begin(), levels.end(), level);
-  };
-  std::deque<Line> lines;
-  std::size_t max_lines = options.line_count > 0 ? options.line_count : SIZE_MAX;
-  const auto take = [&](Line line) {
-    if (line.text.starts_with("version ") && line.text.ends_with(".sock")) {
-      job_pids.erase(line.pid);
-      if (line.text.ends_with("/" + socket)) job_pids.insert(line.pid);
+  const std::string wanted = options.job.empty() ? "" : socket;
+  const std::filesystem::path stem = folders.front() / socket.substr(0, socket.find('.'));
+  std::vector<Log> all;
+  all.emplace_back(stem, wanted, options);
+  // The plugin's folders are this node's alone, and each is one job's.
+  for (const std::filesystem::path& folder : std::span(folders).subspan(1)) {
+    const bool is_the_jobs = folder.parent_path().filename() == options.job;
+    std::error_code gone;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, gone)) {
+      const std::filesystem::path& path = entry.path();
+      if (path.extension() != ".log" || path.stem().has_extension()) continue;
+      all.emplace_back(folder / path.stem(), is_the_jobs ? "" : wanted, options);
     }
-    if (!options.job.empty() && !job_pids.contains(line.pid)) return;
-    if (rank(line.level) < rank(options.level)) return;
-    lines.push_back(std::move(line));
-    if (lines.size() > max_lines) lines.pop_front();
-  };
+  }
 
-  Tail(stem.string() + ".1.log").read(take);
-  Tail tail(stem.string() + ".log");
-  tail.read(take);
-  if (!options.follows && !tail.has_found()) {
+  std::multimap<std::string, Line> lines;
+  for (Log& log : all) log.read(lines, options.line_count > 0 ? options.line_count : SIZE_MAX);
+  if (!options.follows && std::ranges::none_of(all, &Log::exists)) {
     throw Error(Status::not_found,
                 fmt::format("there is no {}.log: no daemon of yours has run on this node, or it "
                             "had another OFFRAMP_RUNTIME_DIR or OFFRAMP_NODE",
                             stem.string()));
   }
-  if (!options.follows && !options.job.empty() && job_pids.empty()) {
+  if (!options.follows && std::ranges::none_of(all, &Log::has_job)) {
     throw Error(Status::not_found,
                 fmt::format("{}.log has nothing of job {}", stem.string(), options.job));
   }
-  for (max_lines = SIZE_MAX;; usleep(follow_us), tail.read(take)) {
-    for (const Line& line : std::exchange(lines, {})) show(line, as_json);
+  while (true) {
+    for (const auto& [time, line] : std::exchange(lines, {})) show(line, as_json);
     if (!options.follows || std::fflush(stdout) != 0) return 0;
+    usleep(follow_us);
+    for (Log& log : all) log.read(lines, SIZE_MAX);
   }
 }
 

@@ -176,10 +176,11 @@ void explain(CLI::App& app) {
   3  `drain` or `stop` reached its deadline. The daemon goes on writing.
 
 Environment:
-  OFFRAMP_RUNTIME_DIR  The folder for sockets and logs; by default /tmp/offramp-UID.
-  OFFRAMP_JOB          This shell's job; by default the scheduler's id for it.
-  OFFRAMP_NODE         The node's name, in place of the host's.
-  NO_COLOR             If it is not empty, a terminal gets no colour either.)");
+  OFFRAMP_RUNTIME_DIR    The folder for sockets and logs; by default /tmp/offramp-UID.
+  OFFRAMP_SLURM_RUNTIME  The Slurm plugin's folder; by default /run/offramp.
+  OFFRAMP_JOB            This shell's job; by default the scheduler's id for it.
+  OFFRAMP_NODE           The node's name, in place of the host's.
+  NO_COLOR               If it is not empty, a terminal gets no colour either.)");
 }
 
 void report(const std::string& error, bool as_json) {

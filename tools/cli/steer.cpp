@@ -14,7 +14,8 @@ constexpr double agreement_timeout_s = 120;
 
 bool is_meant(const Json& run, const std::string& wanted) {
   std::error_code ignored;
-  return wanted.empty() || run.at("name") == wanted || run.at("id").get<std::string>().starts_with(wanted) ||
+  return wanted.empty() || run.at("name") == wanted ||
+         run.at("id").get<std::string>().starts_with(wanted) ||
          std::filesystem::equivalent(run.at("directory").get<std::string>(), wanted, ignored);
 }
 
@@ -31,11 +32,14 @@ Json choose_run(const SteerOptions& options) {
   if (runs.size() == 1) return runs.begin()->second;
   found.report_faults();
   if (runs.empty()) {
-    throw Error(Status::not_found, fmt::format("no run{} is going on this node", options.run.empty() ? "" : " '" + options.run + "'"));
+    throw Error(Status::not_found,
+                fmt::format("no run{} is going on this node",
+                            options.run.empty() ? "" : " '" + options.run + "'"));
   }
   std::vector<std::string> names;
   for (const auto& [id, run] : runs) {
-    names.push_back(fmt::format("{} ('{}' in {})", id, run.at("name").get<std::string>(), run.at("directory").get<std::string>()));
+    names.push_back(fmt::format("{} ('{}' in {})", id, run.at("name").get<std::string>(),
+                                run.at("directory").get<std::string>()));
   }
   throw WrongUse(fmt::format("choose one run with --run: {}", fmt::join(names, ", ")));
 }
@@ -43,20 +47,25 @@ Json choose_run(const SteerOptions& options) {
 }  // namespace
 
 int steer(const std::string& verb, const SteerOptions& options, bool as_json) {
-  if (options.name.size() + options.value.size() > 2 * proto::max_name_bytes) throw WrongUse("the name or the value is too long");
+  if (options.name.size() + options.value.size() > 2 * proto::max_name_bytes)
+    throw WrongUse("the name or the value is too long");
   const Json run = choose_run(options);
-  const os::Fd folder = open_runtime_folder();
-  for (const std::string& socket : list_sockets()) {
-    std::optional<Control> control = Control::dial(folder, socket);
+  for (const std::filesystem::path& socket : list_sockets(runtime_folders())) {
+    std::optional<Control> control = Control::dial(socket);
     if (!control || control->pid() != run.at("pid")) continue;
     control->steer(std::stoull(run.at("id").get<std::string>(), nullptr, 16), verb, options);
     std::optional<Json> answer = control->await_summary(agreement_timeout_s);
-    if (!answer) throw Error(Status::daemon, control->describe_silence(agreement_timeout_s) + "; the change may still be made");
+    if (!answer)
+      throw Error(Status::daemon, control->describe_silence(agreement_timeout_s) +
+                                      "; the change may still be made");
     const std::int64_t after = answer->at("after");
     if (as_json) {
-      print({{"run", run.at("id")}, {"name", run.at("name")}, {"after_step", after < 0 ? Json() : Json(after)}});
+      print({{"run", run.at("id")},
+             {"name", run.at("name")},
+             {"after_step", after < 0 ? Json() : Json(after)}});
     } else {
-      fmt::print("run '{}': {} {}\n", text_of(run.at("name")), verb == "move" ? "it holds at the latest from" : "all ranks see it at",
+      fmt::print("run '{}': {} {}\n", text_of(run.at("name")),
+                 verb == "move" ? "it holds at the latest from" : "all ranks see it at",
                  after < 0 ? "the first step" : fmt::format("the first step after {}", after));
     }
     return 0;
