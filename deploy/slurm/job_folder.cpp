@@ -5,12 +5,15 @@
 
 #include <fstream>
 
+#include "daemon/config/words.hpp"
 #include "daemon/os/error.hpp"
 
 namespace offramp::slurm {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view leftover_prefix = "left-";
 
 // Whoever could change a folder on the way could lead root anywhere.
 void make_trusted(const fs::path& folder) {
@@ -58,7 +61,8 @@ void JobFolder::create(const Job& job) const {
                 {"nodes", std::to_string(job.request.nodes)},
                 {"arena", std::to_string(job.request.arena_bytes)},
                 {"role", job.is_stager ? "stager" : "compute"},
-                {"warning", job.warning}});
+                {"warning", job.warning},
+                {"home", job.home}});
 }
 
 std::optional<Job> JobFolder::job() const {
@@ -73,7 +77,8 @@ std::optional<Job> JobFolder::job() const {
              record.at("working_directory"),
              {number("cores"), number("nodes"), number("arena")},
              record.at("role") == "stager",
-             record.at("warning")};
+             record.at("warning"),
+             record.contains("home") ? record.at("home") : ""};
 }
 
 void JobFolder::remove() const {
@@ -81,7 +86,23 @@ void JobFolder::remove() const {
   for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
     std::remove(entry.path().c_str());
   }
-  if (rmdir(path_.c_str()) != 0) throw os_error("remove " + path_.string());
+  if (rmdir(path_.c_str()) == 0) return;
+  const int code = errno;
+  // The job's id is then free for a requeue.
+  if (const std::string name = path_.filename(); !name.starts_with(leftover_prefix)) {
+    const std::string aside = std::string(leftover_prefix) + name + "-" + std::to_string(getpid());
+    std::rename(path_.c_str(), (path_.parent_path() / aside).c_str());
+  }
+  throw os_error("remove " + path_.string() + ", which later prologs will try again", code);
+}
+
+std::vector<JobFolder> JobFolder::leftovers() const {
+  std::vector<JobFolder> found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_.parent_path())) {
+    const fs::path& path = entry.path();
+    if (path.filename().string().starts_with(leftover_prefix)) found.emplace_back(path);
+  }
+  return found;
 }
 
 void JobFolder::write(const char* name, const Variables& record, char separator) const {
@@ -108,6 +129,17 @@ Variables JobFolder::read(const char* name) const {
 Variables JobFolder::address(const Job& job) const {
   Variables variables{{"OFFRAMP_RUNTIME_DIR", user_path()}};
   if (!job.node.empty()) variables["OFFRAMP_NODE"] = job.node;
+  return variables;
+}
+
+Variables JobFolder::settings(const Job& job) const {
+  Variables variables{{"OFFRAMP_CORES", std::to_string(job.request.cores)},
+                      {"OFFRAMP_ARENA", std::to_string(job.request.arena_bytes)}};
+  if (const Variables cores = read("cores"); cores.contains("arena")) {
+    variables["OFFRAMP_ARENA"] = cores.at("arena");
+  }
+  for (const auto& [key, value] : read("metrics"))
+    variables["OFFRAMP_" + config::upper(key)] = value;
   return variables;
 }
 

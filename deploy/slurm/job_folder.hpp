@@ -1,6 +1,7 @@
 // What a node keeps for one job, from its prolog to its epilog. Failures are thrown as Error.
 //
 //   job      what the prolog granted
+//   metrics  the site's settings for them
 //   process  which process the daemon is
 //   cores    the CPUs for the daemon and for the tasks, once a step has brought them
 //   flags    the same for the daemon to read, as its --late-flags
@@ -14,6 +15,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "deploy/slurm/site.hpp"
 
@@ -29,6 +31,7 @@ struct Job {
   Request request;
   bool is_stager;
   std::string warning;  // for the user
+  std::string home;     // $HOME at submission, which is text too
 };
 
 // With one of Slurm's node names for each %n.
@@ -45,8 +48,10 @@ class JobFolder {
   void create(const Job& job) const;
   // Nothing if the prolog granted this job no daemon.
   std::optional<Job> job() const;
-  // The user must have emptied user/.
+  // If the user has not emptied user/, the folder becomes a leftover, and this throws.
   void remove() const;
+  // Those beside this one, of jobs that have ended.
+  std::vector<JobFolder> leftovers() const;
 
   // A record appears whole, or not at all: then it reads as empty.
   void write(const char* name, const Variables& record, char separator = '\0') const;
@@ -54,6 +59,8 @@ class JobFolder {
 
   // What tells a process of the job where its daemon is.
   Variables address(const Job& job) const;
+  // As OFFRAMP_* variables, so that a daemon which a rank starts keeps to the job's grant too.
+  Variables settings(const Job& job) const;
 
  private:
   std::filesystem::path path_;

@@ -13,6 +13,7 @@
 #include "daemon/config/words.hpp"
 #include "daemon/os/error.hpp"
 #include "daemon/os/handles.hpp"
+#include "deploy/slurm/remains.hpp"
 #include "deploy/slurm/user.hpp"
 #include "proto/socket.hpp"
 
@@ -22,7 +23,6 @@ namespace {
 namespace fs = std::filesystem;
 using Command = std::vector<std::string>;
 
-constexpr double chore_timeout_s = 10;
 // What a daemon needs beside its arena: code, HDF5 and the network's buffers.
 constexpr std::uint64_t overhead_bytes = std::uint64_t{1} << 30;
 constexpr const char* search_path = "/usr/local/bin:/usr/bin:/bin";
@@ -92,7 +92,8 @@ Job grant(const Site& site, bool names_node) {
           .gid = number_in("SLURM_JOB_GID"),
           .umask = number_in("SPANK_OFFRAMP_UMASK", 077) & 077,
           .working_directory = own_variable("SLURM_JOB_WORK_DIR"),
-          .request = judge(site, typed)};
+          .request = judge(site, typed),
+          .home = own_variable("SPANK_OFFRAMP_HOME")};
   const std::vector<std::string> hosts = expand_hosts(own_variable("SLURM_NODELIST"));
   if (job.request.nodes >= hosts.size()) {
     job.warning = fmt::format(
@@ -202,74 +203,24 @@ bool drain(const JobFolder& folder, double timeout_s) {
   return is_in_time;
 }
 
-struct Remains {
-  std::string log;
-  bool has_failed = false;  // at its start, or at a step
-  bool has_died = false;
-};
-
-// As the user.
-Remains read_remains(const JobFolder& folder) {
-  Remains remains;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder.user_path())) {
-    const fs::path kind = entry.path().extension();
-    remains.has_died |= kind == ".sock";  // which a daemon removes as it leaves
-    if ((kind != ".log" && kind != ".err") || !fs::is_regular_file(entry.symlink_status()))
-      continue;
-    std::ifstream file(entry.path());
-    for (std::string line; std::getline(file, line);) {
-      if (line.starts_with("offrampd: warning: ")) continue;  // the log has it too
-      remains.has_failed |= kind == ".err" || line.find("] error: ") != std::string::npos;
-      remains.log += line + '\n';
-    }
-  }
-  return remains;
-}
-
-// As the user. The job's output is closed by now, so a log that tells of a fault is left beside it.
-void tidy_working_directory(const JobFolder& folder, const Job& job, bool was_killed) {
-  const fs::path directory = job.working_directory;
-  Remains remains = read_remains(folder);
-  remains.has_died |= was_killed;
-  // The last stager to leave finds the rendezvous empty, unless one has died.
-  std::error_code ignored;
-  if (job.is_stager && remains.has_died)
-    fs::remove_all(directory / rendezvous_name(job.id), ignored);
-  if (job.request.nodes > 0) fs::remove(directory / rendezvous_name(job.id), ignored);
-
-  if (!remains.has_failed && !remains.has_died) return;
-  std::ofstream log(
-      directory / fmt::format("offramp-{}-{}.log", job.id, own_variable("SLURMD_NODENAME")),
-      std::ios::app);
-  log << remains.log;
-  if (remains.has_died) {
-    log << (was_killed ? "The daemon was killed at the epilog's deadline." : "The daemon has died.")
-        << " Steps that are not in a manifest are lost.\n";
-  }
-}
-
-// As the user.
-void empty(const fs::path& folder) {
-  std::error_code ignored;
-  fs::permissions(folder, fs::perms::owner_all, ignored);
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (fs::is_directory(entry.symlink_status())) empty(entry.path());
-    fs::remove(entry.path(), ignored);
-  }
-}
-
 }  // namespace
 
 void prolog(const JobFolder& folder, const Site& site, bool names_node) {
   const Job job = grant(site, names_node);
-  epilog(folder, site);  // of a requeued job whose node went down
+  try {
+    epilog(folder, site);  // of a requeued job whose node went down
+  } catch (const Error& error) {
+    fmt::print(stderr, "{}\n", error.what());
+  }
   folder.create(job);
+  folder.write("metrics", site.metrics);
   if (!site.uses_systemd || !fs::exists("/run/systemd/system") || !start_unit(folder, job)) {
     start_directly(folder);
   }
   if (!in_child(chore_timeout_s, [&] { await_socket(folder, job); })) {
     throw Error(Status::daemon, "the daemon did not start; the job's ranks will start their own");
   }
+  sweep_beside(folder);
 }
 
 void serve(const JobFolder& folder) {
@@ -283,6 +234,11 @@ void serve(const JobFolder& folder) {
 
   Command command{daemon.lexically_normal(), fmt::format("--arena={}", job->request.arena_bytes),
                   "--late-flags=" + folder.flags_path().string()};
+  for (const auto& [key, value] : folder.read("metrics")) {
+    std::string flag = "--" + key;
+    std::ranges::replace(flag, '_', '-');
+    command.push_back(fmt::format("{}={}", flag, value));
+  }
   if (own_variable("JOURNAL_STREAM").empty()) {
     // For what it says before it has a log.
     const fs::path said = folder.user_path() / "offrampd.err";
@@ -308,16 +264,8 @@ void epilog(const JobFolder& folder, const Site& site) {
   const std::optional<Job> job = folder.job();
   if (!job) return;
   const bool has_drained = drain(folder, site.drain_timeout_s);
-  // Apart, so that a working directory that hangs does not keep the node from being tidied.
-  in_child(chore_timeout_s, [&] {
-    become_user(*job);
-    tidy_working_directory(folder, *job, !has_drained);
-  });
-  in_child(chore_timeout_s, [&] {
-    become_user(*job);
-    empty(folder.user_path());
-  });
-  folder.remove();
+  save_remains(folder, *job, !has_drained);
+  remove_folder(folder, chore_timeout_s);
 }
 
 }  // namespace offramp::slurm

@@ -1,8 +1,11 @@
 #include "deploy/slurm/site.hpp"
 
+#include <arpa/inet.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <fstream>
+#include <optional>
 
 #include "daemon/config/size.hpp"
 #include "daemon/config/words.hpp"
@@ -33,18 +36,50 @@ bool set(Request& request, std::string_view key, std::string_view text) {
   return true;
 }
 
+// Judged here, since a daemon does not start with a bad one. Nothing if there is no such key.
+std::optional<std::string> metrics_value(std::string_view key, const std::string& text) {
+  if (key == "metrics") {
+    if (text == "yes" || text == "true") return "true";
+    if (text == "no" || text == "false") return "false";
+    refuse("expected yes or no");
+  }
+  if (key == "metrics_address") {
+    in6_addr parsed{};
+    if (inet_pton(AF_INET, text.c_str(), &parsed) == 1 ||
+        inet_pton(AF_INET6, text.c_str(), &parsed) == 1) {
+      return text;
+    }
+    refuse("expected an IP address with no port or quotes, such as 127.0.0.1");
+  }
+  if (key == "metrics_port") {
+    const std::int64_t port = config::parse_integer(text).value_or(-1);
+    if (port < 0 || port > UINT16_MAX) refuse("expected a port from 0 to 65535");
+    return std::to_string(port);
+  }
+  if (key != "metrics_discovery" && key != "metrics_textfile") return std::nullopt;
+  if (!text.starts_with('/') ||
+      std::ranges::any_of(text, [](unsigned char c) { return std::iscntrl(c) != 0; })) {
+    refuse("expected a directory's absolute path, with no quotes");
+  }
+  return literal_path(text);
+}
+
 void set(Site& site, std::string_view key, std::string_view text) {
   if (key == "drain_timeout") {
     site.drain_timeout_s = config::parse_duration(text).value_or(0);
     if (site.drain_timeout_s <= 0) refuse("expected a duration, such as 5min");
+  } else if (const std::optional<std::string> value = metrics_value(key, std::string(text))) {
+    site.metrics[std::string(key)] = *value;
   } else if (key == "systemd") {
     if (text != "yes" && text != "no") refuse("expected yes or no");
     site.uses_systemd = text == "yes";
   } else if (key.starts_with("max_") ? !set(site.ceilings, key.substr(4), text)
                                      : !set(site.defaults, key, text)) {
-    refuse("unknown key" +
-           config::suggestion(key, {"cores", "nodes", "arena", "max_cores", "max_nodes",
-                                    "max_arena", "drain_timeout", "systemd"}));
+    refuse(
+        "unknown key" +
+        config::suggestion(key, {"cores", "nodes", "arena", "max_cores", "max_nodes", "max_arena",
+                                 "drain_timeout", "systemd", "metrics", "metrics_address",
+                                 "metrics_port", "metrics_discovery", "metrics_textfile"}));
   }
 }
 

@@ -20,6 +20,7 @@ struct Site {
   Request ceilings{8, 64, std::uint64_t{64} << 30};
   double drain_timeout_s = 300;
   bool uses_systemd = true;
+  Variables metrics;  // the metrics* keys of [daemon] that it sets, as the daemon's flags take them
 };
 
 // The defaults, if there is no such file.

@@ -17,6 +17,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstring>
+#include <iterator>
 #include <span>
 #include <sstream>
 
@@ -47,6 +49,8 @@ using Arguments = std::span<char*>;
 // those out yet.
 constexpr const char* dedicated_variable = "OFFRAMP_SLURM_NODES";
 constexpr const char* hidden_variable = "OFFRAMP_SLURM_HIDDEN";
+// And the names of the variables that hold for this job alone, with spaces between them.
+constexpr const char* given_variable = "OFFRAMP_SLURM_GIVEN";
 
 constexpr std::array flag_names{"cores", "nodes", "arena"};
 
@@ -128,6 +132,23 @@ void hide_dedicated_nodes_from_srun() {
   setenv(hidden_variable, "1", 1);
 }
 
+// Slurm keeps a job's flags in its environment, where a job that it submits would find them.
+void forget_outer_job() {
+  const bool submits = spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_ALLOCATOR;
+  if (!submits || is_step_of_a_job() || own_variable(dedicated_variable).empty()) return;
+  std::istringstream given(own_variable(given_variable));
+  std::vector<std::string> names(std::istream_iterator<std::string>(given), {});
+  names.insert(names.end(), {dedicated_variable, hidden_variable, given_variable});
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if (name.starts_with("SLURM_SPANK_OFFRAMP_") ||
+        name.find("SLURM_SPANK_OPTION_offramp_") != std::string::npos) {
+      names.push_back(name);
+    }
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
+}
+
 void submit(spank_t spank, Arguments arguments) {
   const bool is_within_daemons_job = !own_variable(dedicated_variable).empty();
   if (is_step_of_a_job()) {
@@ -135,12 +156,6 @@ void submit(spank_t spank, Arguments arguments) {
     throw Error(Status::config,
                 "this job has started without a daemon. Give the flag to sbatch or salloc, or use "
                 "`offramp run -- srun ...`");
-  }
-  if (is_within_daemons_job) {
-    for (const char* name :
-         {dedicated_variable, hidden_variable, "OFFRAMP_RUNTIME_DIR", "OFFRAMP_NODE"}) {
-      unsetenv(name);
-    }
   }
   if (typed_flags().empty()) return;
 
@@ -164,6 +179,7 @@ void submit(spank_t spank, Arguments arguments) {
       throw Error(Status::config, "Slurm does not let the flags through to the prolog");
     }
   }
+  spank_job_control_setenv(spank, "OFFRAMP_HOME", own_variable("HOME").c_str(), 1);
   setenv(dedicated_variable, std::to_string(request.nodes).c_str(), 1);
 }
 
@@ -241,9 +257,12 @@ void divide_node(spank_t spank, const JobFolder& folder) {
                     config::format_size(memory_bytes), config::format_size(memory_bytes / 2));
   }
   folder.write("flags", flags, '\n');
-  folder.write("cores", {{"task_cpus", division.daemon_cores == 0 ? "" : division.task_cpus},
-                         {"task_cpu_count", std::to_string(division.task_cpu_count)},
-                         {"warnings", warnings}});
+  folder.write("cores",
+               {{"task_cpus", division.daemon_cores == 0 ? "" : division.task_cpus},
+                {"task_cpu_count", std::to_string(division.task_cpu_count)},
+                {"arena", flags.contains("arena") ? flags["arena"]
+                                                  : std::to_string(job->request.arena_bytes)},
+                {"warnings", warnings}});
 }
 
 void set_step_variables(spank_t spank, const JobFolder& folder) {
@@ -257,6 +276,10 @@ void set_step_variables(spank_t spank, const JobFolder& folder) {
     return;
   }
   Variables variables = folder.address(*job);
+  variables.merge(folder.settings(*job));
+  std::string given;
+  for (const auto& [name, value] : variables) given += name + ' ';
+  variables[given_variable] = given;
   variables[dedicated_variable] = std::to_string(job->request.nodes);
   const auto id = item<std::uint32_t>(spank, S_JOB_STEPID);
   if (job->request.nodes > 0 && step(hidden_variable).empty() &&
@@ -292,6 +315,7 @@ void start_task(spank_t spank, const JobFolder& folder) {
 extern "C" {
 
 int slurm_spank_init(spank_t spank, int /*ac*/, char** /*argv*/) {
+  attempt(forget_outer_job);
   register_flags(spank);
   attempt(hide_dedicated_nodes_from_srun);
   return 0;

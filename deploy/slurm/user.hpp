@@ -8,6 +8,8 @@
 
 namespace offramp::slurm {
 
+inline constexpr double chore_timeout_s = 10;
+
 // For good: ids, groups and umask. Gives the user's home directory, if there is one. Throws Error.
 std::string become_user(const Job& job);
 

@@ -9,6 +9,7 @@ import pytest
 from support.daemons import stalled, threads
 from support.data import assert_same, states, stored
 from support.nodes import Field
+from support.ranks import DAEMON, fails
 from support.sandbox import wait_until
 from support.slurm import SITE, Account, Cluster, environment, open_umask
 
@@ -111,6 +112,14 @@ def test_bad_values_are_refused_at_submission(cluster, ann):
     cluster.site.write_text("# ours\nmax_core = 2\n")
     result = ann.run("sbatch", "--offramp-cores=1", "--wrap=true", check=False)
     assert "offramp.conf:2: max_core: unknown key; did you mean 'max_cores'?" in result.stderr
+    for line, words in [
+        ("metrics_textfile = here", "absolute path"),
+        ("metrics_address = 127.0.0.1:80", "an IP address"),
+        ("metrics_port = 65536", "a port"),
+        ("metrics = 2", "yes or no"),
+    ]:
+        cluster.site.write_text(line)
+        assert words in ann.run("sbatch", "--offramp-cores=1", "--wrap=true", check=False).stderr
     assert not cluster.run("squeue", "--noheader", "--states=all", "--name=wrap,true,job.sh")
 
 
@@ -124,6 +133,13 @@ def test_a_job_without_the_flag_is_left_alone(cluster, ann):
 
 
 def test_tasks_stay_off_the_reserved_cores_and_nodes_and_find_their_daemon(cluster, ann):
+    exported = ann.runtime / "$metrics"
+    exported.mkdir()
+    exported.chmod(0o1777)
+    cluster.site.write_text(
+        f"{SITE}metrics_discovery = {exported}\nmetrics_textfile = {exported}\nmetrics = yes\n"
+        "metrics_address = 127.0.0.1\nmetrics_port = 0\n"
+    )
     flags = ["--nodes=3", *TWO_CORES, "--offramp-cores=1", "--offramp-nodes=1"]
     with ann.job(2, ann.sbatch(*flags, "--offramp-arena=32MiB", text='exec srun -c2 "$@"')) as job:
         field = write_step(job)
@@ -143,6 +159,8 @@ def test_tasks_stay_off_the_reserved_cores_and_nodes_and_find_their_daemon(clust
             assert "Uid:" + f"\t{ann.uid}" * 4 in status and "Gid:" + f"\t{ann.gid}" * 4 in status
             assert f"Groups:\t{ann.gid} \n" in status and f"CapPrm:\t{0:016}" in status
             assert not any(name.startswith("SLURM") for name in environment(daemon["pid"]))
+        for kind in "*.json", "*.prom":
+            assert [path.stat().st_mode & 0o777 for path in exported.glob(kind)] == [0o644] * 3
     cluster.wait_until_idle()
     assert all(has_ended(daemon["pid"]) for daemon in daemons.values())
     assert_same(stored(ann, 0, "u"), field.values(0))
@@ -171,8 +189,43 @@ def test_srun_alone_gets_a_daemon_whose_arena_fits_in_the_jobs_memory(ann):
     assert "the job's 200 MiB of memory, so it is cut to 100 MiB" in job.log.read_text()
 
 
-def test_a_job_is_told_what_it_cannot_have_and_runs_all_the_same(ann):
+def test_a_shell_on_the_node_reaches_its_owners_job(cluster, ann, bob):
+    def outside(account, *words):
+        env = {
+            "OFFRAMP_RUNTIME_DIR": str(account.runtime),
+            "OFFRAMP_SLURM_RUNTIME": f"{cluster.root}/%n/run",
+        }
+        return account.offramp(*words, env=env, check=False)
+
+    # mpirun binds anew, here to all of the socket.
+    text = (
+        "show='grep Cpus_allowed_list /proc/self/status'; $show\n"
+        "mpirun.openmpi -n 1 --bind-to none $show\n"
+        "mpirun.openmpi -n 1 --map-by core --bind-to core $show\n"
+        'exec mpirun.openmpi -n 1 --bind-to socket "$@"'
+    )
+    launcher = ann.sbatch(*TWO_CORES, "--nodes=1", "--offramp-cores=1", text=text)
+    with ann.job(1, launcher, config="[parameters]\nrate = 1") as job:
+        number = job_id(job)
+        write_step(job)
+        (daemon,) = json.loads(outside(ann, "status", "--json").stdout)
+        assert daemon["job"] == number and outside(bob, "status", "--json").stdout == "[]\n"
+        for words in ["top", "-n", "1"], ["inspect"], ["logs"], ["set", "rate", "2"]:
+            assert "sim" in outside(ann, *words, "--job", number).stdout, words
+        warning = f"1 rank here includes the daemon's CPU {daemon['cpus']},"
+        assert warning in outside(ann, "logs", "--level", "warning").stdout
+        assert outside(ann, "drain").returncode == 2
+        assert outside(ann, "drain", "--job", number, "--timeout", "0.1").returncode == 3
+        assert outside(ann, "stop", "--job", number).stdout == "drained: 1 durable\n"
+        with fails(DAEMON, "told to stop"):
+            job.close()
+    masks = [line for line in ann.output().splitlines() if line.startswith("Cpus_allowed_list")]
+    assert len(masks) == 3 and masks[0] == masks[1] == masks[2]
+
+
+def test_a_job_is_told_what_it_cannot_have_and_runs_all_the_same(cluster, ann):
     text = "srun -n3 --overcommit --mpi=none --cpu-bind=cores grep Cpus_allowed: /proc/self/status"
+    text += "\nsbatch --output=inner.out --wrap='env | grep -i offramp_; echo ran'"
     flags = ["--nodes=1", "--ntasks=2", "--ntasks-per-core=1"]
     ann.run(*ann.sbatch(*flags, "--offramp-nodes=1", "--offramp-cores=2", text=text))
     output = ann.output()
@@ -181,6 +234,9 @@ def test_a_job_is_told_what_it_cannot_have_and_runs_all_the_same(ann):
     assert "3 tasks share the" in output
     masks = [line for line in output.splitlines() if line.startswith("Cpus_allowed")]
     assert len(masks) == 3 and len(set(masks)) == 1
+    # A job that it submits has no flag.
+    cluster.wait_until_idle()
+    assert (ann.dir / "inner.out").read_text() == "ran\n"
 
 
 @pytest.mark.parametrize("end", ["scancel", "time limit", "crash"])
@@ -225,6 +281,24 @@ def test_the_epilog_keeps_its_deadline_and_the_user_is_told_of_the_loss(cluster,
     assert f"job {number}: the daemon is killed after 1 s" in cluster.log()
 
 
+def test_a_death_is_told_though_a_successor_and_the_working_directory_hide_it(cluster, ann):
+    flags = [*TWO_CORES, "--nodes=1", "--offramp-cores=1"]
+    with ann.job(None, ann.sbatch(*flags), open=False) as job:
+        number, first = job_id(job), ann.status()["pid"]
+        os.kill(first, signal.SIGKILL)
+        wait_until(lambda: has_ended(first), "the daemon to die")
+        job.open()
+        write_step(job)
+        assert ann.status()["arena"]["bytes"] == 64 << 20
+        job[0].flush(-1.0)
+        ann.dir.chmod(0o555)
+    cluster.wait_until_idle()
+    (log,) = ann.dir.parent.glob(f"offramp-{number}-n?.log")
+    death = f"error: before this one, the daemon has died (process {first})"
+    assert log.stat().st_uid == ann.uid and death in log.read_text()
+    assert any(f"job {number}: " in line and death in line for line in cluster.log().splitlines())
+
+
 def test_users_reach_neither_each_other_nor_what_is_roots(cluster, ann, bob):
     guarded = cluster.root / "guarded"
     guarded.mkdir(mode=0o700)
@@ -248,13 +322,24 @@ def test_users_reach_neither_each_other_nor_what_is_roots(cluster, ann, bob):
         ann.run("ln", "-s", guarded / "secret", folder / "secret.log")
         ann.run("ln", "-s", guarded / "secret", saved)
         ann.run("sh", "-c", 'mkdir -p "$0/a/b" && chmod 0 "$0/a"', folder)
+        ann.run("mkdir", "-p", folder.joinpath(*["d" * 200] * 25))
+        ann.run("mkdir", "-p", folder.joinpath(*["d"] * 1500))
+        # What the user cannot remove stays until a later prolog finds that it can.
+        (folder / "roots").mkdir()
+        (folder / "roots/file").touch()
+        number = job_id(first)
         os.kill(ann.status()["pid"], signal.SIGKILL)
         first.kill()
-        wait_until(lambda: not folder.parent.exists(), "the first job's epilog")
+        (left,) = wait_until(lambda: list(cluster.root.glob("n1/run/left-*")), "the epilog")
+        assert [path.name for path in left.rglob("*")] == ["user", "roots", "file"]
+        os.chown(left / "user/roots", ann.uid, ann.gid)
         field.step(1)
         os.kill(bob.status()["pid"], signal.SIGSTOP)
         second.kill()
     cluster.wait_until_idle()
+    assert f"job {number}: the daemon has died" in cluster.log()
+    bob.run(*bob.sbatch(*launcher, "--nodelist=n1", text="true"))
+    assert not left.exists()
     assert [path.read_text() for path in guarded.iterdir()] == ["root's own"]
     assert states(bob) == {0: "durable", 1: "durable"}
     assert_same(stored(bob, 1, "u"), field.values(1))
