@@ -105,6 +105,7 @@ def test_the_daemon_that_drain_activates_passes_on_a_loss_and_a_death(sandbox):
         assert "step 1 of output 'sim' is partial" in drain()
     path.unlink()
     with started_daemon(sandbox) as daemon:
+        assert sandbox.status()["pid"] == daemon.pid
         daemon.kill()
     assert f"the daemon has died (process {daemon.pid})" in drain()
 
