@@ -87,7 +87,16 @@ int serve(server::Options options, bool quiet) {
   const output::Backends all{*files, *format, make_queue, backends::make_codecs, make_transport};
   spdlog::info("version {} listens at {}/{}", OFFRAMP_VERSION, address.directory.data(),
                address.socket_name.data());
-  const bool lost_nothing = server::Server(std::move(options), std::move(*listener), all).serve();
+  std::optional<server::Server> server(std::in_place, std::move(options), std::move(*listener),
+                                       all);
+  const bool lost_nothing = server->serve();
+  if (const std::size_t count = server->abandoned_count(); count > 0) {
+    spdlog::warn("leaving, though storage has yet to answer {} writes that were given up", count);
+    spdlog::default_logger()->flush();
+    server->remove_files();
+    std::_Exit(lost_nothing ? 0 : 1);
+  }
+  server.reset();
   spdlog::info("leaving");
   return lost_nothing ? 0 : 1;
 }

@@ -188,6 +188,9 @@ struct Output {
   bool xdmf = true;
   Side compress_on = Side::stager;  // where there are stagers
   std::uint64_t stripe_bytes = 0;   // a multiple of a page; 0: ask the file system
+  std::filesystem::path fallback;   // absolute; empty: none
+  double retry_timeout_s = 120;
+  double stall_timeout_s = 60;
 };
 
 // A variable that offramp_find finds. Each list is in the form of proto::evaluate, in the

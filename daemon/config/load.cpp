@@ -265,6 +265,9 @@ class Loader {
     if (output.lossless && output.lossy.any()) {
       lossy_key(table, output.lossy).fail("this is lossy, but the output has lossless = true");
     }
+    if (!output.fallback.empty() && output.fallback / "" == output.directory / "") {
+      table.at("fallback").fail("this is the output's own directory; choose one on other storage");
+    }
     check_codec(table, output);
     for (const Output& other : config_.outputs) {
       if (other.name != output.name) continue;

@@ -104,6 +104,13 @@ std::vector<Setting> make_settings() {
      "Begins the names of its files. Each output has its own."},
     {output, "directory", path(&Output::directory), "`<run name>-output`",
      "Where its files go. Outputs may share one."},
+    {output, "fallback", path(&Output::fallback), "none",
+     "A directory on other storage, which [takes the steps](faults.md#the-fallback) while "
+     "`directory` fails or stalls."},
+    {output, "retry_timeout", duration(&Output::retry_timeout_s), "",
+     "For how long steps are [tried again](faults.md#storage-faults) after a storage fault."},
+    {output, "stall_timeout", duration(&Output::stall_timeout_s, 0.1), "",
+     "A write that storage has not answered for this long is begun again. At least 0.1 s."},
     {output, "variables", patterns(&Output::patterns), "",
      "The variables that it stores."},
     {output, "every", integer(&Output::every, 0), "`1`, or `0` with `on`",

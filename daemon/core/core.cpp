@@ -217,28 +217,40 @@ void Core::on(event::Exposed& event) {
 }
 
 void Core::on(event::Planned& event) {
-  if (Member* member = member_of(event.run)) member->planned(event);
+  if (Member* member = member_of(event.run)) member->planned(event, now_s_);
 }
 
 void Core::on(event::Spooled& event) {
   const Crew::Job& job = crew_.job(event.task);
+  if (job.is_abandoned) return;
   if (Member* member = member_of(job.run)) member->spooled(job.task, event);
 }
 
 void Core::on(event::Worked& event) {
   const Crew::Job job = crew_.finish(event.task);
   may_answer_ |= job.leased_bytes > 0;
+  if (job.is_abandoned) {
+    if (runs_.contains(job.run)) actions_.emplace_back(action::Discard{job.run, job.task.file});
+    return;
+  }
   event::Progress progress{job.run};
   on(progress);
   if (Member* member = member_of(job.run)) member->worked(job.task, event, now_s_);
 }
 
+void Core::on(event::Looked& event) {
+  const Crew::Job* job = crew_.looked(event);
+  if (Member* member = job != nullptr ? member_of(job->run) : nullptr)
+    member->stalled(job->task, now_s_);
+}
+
 void Core::on(event::Published& event) {
-  if (Member* member = member_of(event.run)) member->published(event);
+  if (Member* member = member_of(event.run)) member->published(event, now_s_);
 }
 
 void Core::on(event::Progress& event) {
-  if (const auto found = runs_.find(event.run); found != runs_.end()) {
+  if (const auto found = runs_.find(event.run);
+      found != runs_.end() && !found->second.member->may_work_in_vain(now_s_)) {
     found->second.progress_s = now_s_;
     found->second.member->team().note_progress();
   }

@@ -64,6 +64,8 @@ class Core {
   std::optional<double> next_tick_s() const;
 
   const Arena& arena() const { return arena_; }
+  // Tasks that have stalled, and that nothing waits for.
+  std::size_t abandoned_count() const { return crew_.abandoned_count(); }
   std::vector<RunStatus> status() const;
   // These want a run that status() lists.
   const RunPolicy& policy(RunId run) const { return runs_.at(run).run->policy(); }
@@ -135,6 +137,7 @@ class Core {
   void on(event::Planned& event);
   void on(event::Spooled& event);
   void on(event::Worked& event);
+  void on(event::Looked& event);
   void on(event::Published& event);
   void on(event::Progress& event);
   void on(event::OutputsClosed& event);

@@ -5,6 +5,12 @@
 namespace offramp::core {
 namespace {
 
+// Counted, not timed, since the clock goes on while a job is suspended.
+constexpr int looks_in_a_stall = 4;
+// Each keeps a thread and a workspace.
+constexpr std::size_t max_benched = 16;
+constexpr int max_abandoned_in_directory = 3;
+
 const task::Write* spooling(const Task& task) {
   const auto* write = std::get_if<task::Write>(&task.what);
   return write != nullptr && !write->address ? write : nullptr;
@@ -12,10 +18,11 @@ const task::Write* spooling(const Task& task) {
 
 }  // namespace
 
-void Crew::add(RunId run, Task task, int priority, double slot_s) {
+void Crew::add(RunId run, Task task, int priority, double slot_s, double stall_timeout_s) {
   const auto before = std::find_if(jobs_.begin(), jobs_.end(),
                                    [&](const Job& other) { return other.priority < priority; });
-  jobs_.insert(before, Job{run, std::move(task), priority, slot_s, ++last_id_});
+  jobs_.insert(before, Job{run, std::move(task), priority, slot_s, ++last_id_})->stall_timeout_s =
+      stall_timeout_s;
 }
 
 void Crew::proceed(RunId run, const message::Reserved& reserved) {
@@ -44,6 +51,28 @@ void Crew::cancel(RunId run) {
   }
 }
 
+const Crew::Job* Crew::looked(const event::Looked& looked) {
+  const auto job = std::ranges::find(jobs_, looked.task, &Job::id);
+  if (job == jobs_.end() || job->is_benched) return nullptr;
+  job->still_looks = looked.has_stirred ? 0 : std::min(job->still_looks + 1, looks_in_a_stall);
+  if (job->still_looks < looks_in_a_stall || benched_ == max_benched) return nullptr;
+  job->is_benched = true;
+  ++benched_;
+  --running_;
+  if (job->task.file.is_last) return nullptr;
+  job->is_abandoned = true;
+  actions_.emplace_back(action::Cancel{job->id});
+  return &*job;
+}
+
+bool Crew::is_clogged(RunId run, const FileId& file) const {
+  return !file.is_last && benched_ > 0 &&
+         std::ranges::count_if(jobs_, [&](const Job& job) {
+           return job.is_abandoned && job.run == run && job.task.file.output == file.output &&
+                  job.task.file.is_in_fallback == file.is_in_fallback;
+         }) >= max_abandoned_in_directory;
+}
+
 const Crew::Job& Crew::job(TaskId id) const {
   const auto found =
       std::find_if(jobs_.begin(), jobs_.end(), [&](const Job& job) { return job.id == id; });
@@ -54,14 +83,14 @@ const Crew::Job& Crew::job(TaskId id) const {
 Crew::Job Crew::finish(TaskId id) {
   Job done = job(id);
   jobs_.remove_if([&](const Job& other) { return other.id == id; });
-  --running_;
+  --(done.is_benched ? benched_ : running_);
   arena_.end_lease(done.leased_bytes);
   return done;
 }
 
 bool Crew::may_start(const Job& job) const {
   const auto of_output = std::count_if(jobs_.begin(), jobs_.end(), [&](const Job& other) {
-    return other.is_running && other.run == job.run &&
+    return other.is_running && !other.is_abandoned && other.run == job.run &&
            other.task.file.output == job.task.file.output;
   });
   return has_free_writer() && static_cast<std::size_t>(of_output) < max_of_output();
@@ -69,11 +98,12 @@ bool Crew::may_start(const Job& job) const {
 
 // A spool that takes a whole part lets it be compressed before its slot and written in one go.
 // Ranks come first, so it gets only what they are far from needing.
-void Crew::launch(Job& job) {
+void Crew::launch(Job& job, double now_s) {
   if (const task::Write* write = spooling(job.task)) {
     job.leased_bytes = arena_.lease(write->part->bound_bytes);
   }
   job.is_running = true;
+  job.look_at_s = now_s + job.stall_timeout_s / looks_in_a_stall;
   ++running_;
   actions_.emplace_back(action::Work{job.id, job.run, job.task, job.leased_bytes,
                                      std::exchange(job.slot_delay_s, 0)});
@@ -85,20 +115,27 @@ void Crew::start(double now_s) {
     job.slot_delay_s += now_s - std::exchange(job.early_s, std::nullopt).value_or(now_s);
     if (job.is_running || (now_s < job.slot_s && spooling(job.task) == nullptr)) continue;
     if (may_start(job)) {
-      launch(job);
+      launch(job, now_s);
     } else {
       is_short_of_writers = true;
     }
   }
-  next_slot_s_.reset();
+  next_tick_s_.reset();
   for (Job& job : jobs_) {
+    if (job.is_running && !job.is_benched && job.stall_timeout_s > 0) {
+      if (now_s >= job.look_at_s) {
+        actions_.emplace_back(action::Look{job.id});
+        job.look_at_s = now_s + job.stall_timeout_s / looks_in_a_stall;
+      }
+      wake_at(job.look_at_s);
+    }
     if (job.held && (now_s >= job.slot_s || is_short_of_writers)) {
       job.held->slot_delay_s = std::exchange(job.slot_delay_s, 0);
       actions_.emplace_back(*std::exchange(job.held, std::nullopt));
       job.slot_s = 0;
     } else if ((job.held || !job.is_running) && now_s < job.slot_s) {
       job.early_s = now_s;
-      next_slot_s_ = std::min(job.slot_s, next_slot_s_.value_or(job.slot_s));
+      wake_at(job.slot_s);
     }
   }
 }

@@ -211,11 +211,18 @@ struct Worked {
   std::optional<MemberId> unreachable;       // if that is the result's error
   std::shared_ptr<const Step> edition = {};  // of a Refine
 };
+// Answers Look.
+struct Looked {
+  TaskId task;
+  bool has_stirred;  // since the last look, or it waits for something else than storage
+};
 struct Published {
   RunId run;
   std::uint32_t output;
   Seat seat;
-  std::vector<Outcome> outcomes;
+  std::vector<Outcome> outcomes;  // after a fault, and with may_retry, only those before it
+  bool is_in_fallback = false;
+  std::string fault = {};
 };
 // Bytes have reached storage for this run, or for one that it queues behind.
 struct Progress {
@@ -241,7 +248,7 @@ using Event =
                  event::Ask, event::AwaitRoom, event::Flush, event::Close, event::AskState,
                  event::Resume, event::Signalled, event::Gone, event::GrantFailed, event::TakenBack,
                  event::Received, event::Unreachable, event::Exposed, event::Planned,
-                 event::Spooled, event::Worked, event::Published, event::Progress,
+                 event::Spooled, event::Worked, event::Looked, event::Published, event::Progress,
                  event::OutputsClosed, event::Measured, event::Drain, event::Tick, event::Bind,
                  event::AwaitChanges, event::Steered, event::Surveyed, event::Requested,
                  event::Contributed, event::Analysed, event::Borrow, event::Lease, event::Return>;
@@ -392,13 +399,17 @@ struct Proceed {
 struct Cancel {
   TaskId task;
 };
+// Brings Looked.
+struct Look {
+  TaskId task;
+};
 // Remove a file that will not be published.
 struct Discard {
   RunId run;
   FileId file;
 };
 // Brings Published, or Unreachable of this member itself if it has lost its seat. One at a time
-// for each output and seat, in the order of steps.
+// for each output, seat and directory, in the order of steps.
 struct Publish {
   RunId run;
   std::uint32_t output;
@@ -406,6 +417,8 @@ struct Publish {
   std::vector<Outcome> outcomes;
   std::optional<std::int64_t> resumed_from;
   bool has_majority = true;  // of the nodes with ranks
+  bool is_in_fallback = false;
+  bool may_retry = false;  // a step that meets a fault is left for a later order, and does not fail
 };
 struct Fire {
   RunId run;
@@ -454,11 +467,11 @@ using Action =
     std::variant<action::Answer, action::Grant, action::LookAgain, action::NoRoom, action::Skip,
                  action::Fault, action::Hold, action::Dismiss, action::Retire, action::TakeBack,
                  action::Free, action::Send, action::Expose, action::Withdraw, action::MakePlan,
-                 action::Work, action::Proceed, action::Cancel, action::Discard, action::Publish,
-                 action::Fire, action::Formed, action::RunStarted, action::RunDeserted,
-                 action::CloseOutputs, action::RunEnded, action::Log, action::Deliver,
-                 action::Alert, action::Lend, action::Leased, action::Analyse, action::Sum,
-                 action::TellReader, action::RunForgotten>;
+                 action::Work, action::Proceed, action::Cancel, action::Look, action::Discard,
+                 action::Publish, action::Fire, action::Formed, action::RunStarted,
+                 action::RunDeserted, action::CloseOutputs, action::RunEnded, action::Log,
+                 action::Deliver, action::Alert, action::Lend, action::Leased, action::Analyse,
+                 action::Sum, action::TellReader, action::RunForgotten>;
 
 using Actions = std::vector<Action>;
 

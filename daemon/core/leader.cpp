@@ -7,9 +7,6 @@
 namespace offramp::core {
 namespace {
 
-constexpr std::size_t max_steps_in_publish = 256;
-// For members that missed them when the tree was mended.
-constexpr std::size_t max_kept_outcomes = 8192;
 // Slots only where the arenas can take so many more steps, in case those come early.
 constexpr std::uint32_t min_spare_steps_for_slots = 2;
 
@@ -30,16 +27,22 @@ bool has_lower_member(const Share& a, const Share& b) {
 }  // namespace
 
 Leader::Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team,
-               const Steering& steering, Actions& actions, Employ employ)
+               const Steering& steering, Actions& actions, const double& now_s, Employ employ)
     : run_(run),
       policy_(std::move(policy)),
       team_(team),
       steering_(steering),
       actions_(actions),
+      now_s_(now_s),
       employ_(std::move(employ)),
       seat_(team.seat()),
-      epoch_(team.epoch()),
-      outputs_(policy_->outputs.size()) {}
+      epoch_(team.epoch()) {
+  // A leader that has taken over may have a rival, and only the first directory can settle that.
+  for (const OutputPolicy& output : policy_->outputs) {
+    outputs_.push_back(
+        {{output.retry_timeout_s, !output.fallback.empty() && seat_.kind == Seat::Kind::first}});
+  }
+}
 
 bool Leader::is_done() const {
   return frontier_ == core::finished &&
@@ -54,7 +57,8 @@ FileId Leader::file_of(std::uint32_t output, std::int64_t step) const {
 Leader::Draft* Leader::draft_of(const FileId& file, Stage stage) {
   auto& drafts = outputs_.at(file.output).drafts;
   const auto found = drafts.find(file.step);
-  return file.epoch == epoch_ && found != drafts.end() && found->second.stage == stage
+  return file.epoch == epoch_ && found != drafts.end() && found->second.stage == stage &&
+                 found->second.file.attempt == file.attempt
              ? &found->second
              : nullptr;
 }
@@ -118,11 +122,12 @@ void Leader::restart() {
   for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
     Output& output = outputs_[i];
     for (auto& [step, draft] : output.drafts) {
-      if (draft.stage == Stage::written) continue;
-      if (draft.stage != Stage::queued)
-        actions_.emplace_back(action::Discard{run_, file_of(i, step)});
-      draft = Draft{draft.outcome};
+      if (draft.stage == Stage::writing || draft.stage == Stage::finishing)
+        actions_.emplace_back(action::Discard{run_, draft.file});
+      draft = Draft{draft.outcome, draft.stage == Stage::written ? Stage::written : Stage::queued};
     }
+    output.waiting.clear();
+    if (output.publishing) output.publishing->can_rewrite = false;
     output.started_through = -1;
     output.writing_count = 0;
     output.holdings.clear();
@@ -147,22 +152,29 @@ Leader::Draft* Leader::next_to_start(Output& output) const {
 
 bool Leader::advance(std::size_t max_at_once, double share) {
   // An output gives way to any with a higher priority that has work, even if a writer is free:
-  // they would share the core and the storage.
+  // they would share the core and the storage. One in an outage holds up no other, and goes on
+  // with one step at a time.
   std::optional<int> top;
   for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
-    if (next_to_start(outputs_[i]) != nullptr || outputs_[i].writing_count > 0) {
+    watch_publish(i);
+    if ((next_to_start(outputs_[i]) != nullptr || outputs_[i].writing_count > 0) &&
+        !outputs_[i].patience.is_in_outage()) {
       top = std::max(top.value_or(INT32_MIN), policy_->outputs[i].priority);
     }
   }
   bool has_started = false;
   for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
-    Draft* draft = next_to_start(outputs_[i]);
-    if (draft != nullptr && policy_->outputs[i].priority == top &&
-        outputs_[i].writing_count < max_at_once) {
+    Output& output = outputs_[i];
+    publish(i);
+    const bool is_in_outage = output.patience.is_in_outage();
+    if (output.writing_count >= (is_in_outage ? 1 : max_at_once)) continue;
+    if (!output.waiting.empty()) {
+      has_started |= resume(i);
+    } else if (Draft* draft = next_to_start(output);
+               draft != nullptr && (is_in_outage || policy_->outputs[i].priority == top)) {
       start(i, *draft, share / static_cast<double>(outputs_.size()));
       has_started = true;
     }
-    publish(i);
   }
   return has_started;
 }
@@ -170,7 +182,7 @@ bool Leader::advance(std::size_t max_at_once, double share) {
 void Leader::start(std::uint32_t index, Draft& draft, double share) {
   Output& output = outputs_[index];
   const OutputPolicy& policy = policy_->outputs[index];
-  const FileId file = file_of(index, draft.outcome.step);
+  const FileId file = draft.file = file_of(index, draft.outcome.step);
   output.started_through = file.step;
   ++output.writing_count;
   if (next_to_start(output) != nullptr) draft.spare_steps = 0;
@@ -201,7 +213,7 @@ void Leader::plan(const FileId& file, Draft& draft) {
   for (const Share& each : shares) draft.order.holdings.emplace_back(each.member, each.holding);
   if (output.plan != nullptr && output.order == draft.order) {
     draft.plan = output.plan;
-    return assign(file, draft);
+    return attempt(file.output, draft);
   }
   draft.stage = Stage::planning;
   actions_.emplace_back(action::MakePlan{run_, file, draft.order});
@@ -214,7 +226,7 @@ void Leader::planned(const event::Planned& planned) {
   Output& output = outputs_[planned.file.output];
   output.order = draft->order;
   output.plan = draft->plan = planned.plan;
-  assign(planned.file, *draft);
+  attempt(planned.file.output, *draft);
 }
 
 double Leader::slot_of(const Draft& draft, const Part& part) const {
@@ -281,6 +293,7 @@ void Leader::on(const message::Done& done) {
   Draft* draft = draft_of(done.file, Stage::writing);
   if (draft == nullptr) return;
   const Part& part = *draft->plan->parts.at(done.index);
+  draft->mishap = std::max(draft->mishap, done.result.mishap);
   if (done.is_carry) {
     const Extent extent = done.result.error.empty() ? done.result.extents.at(0) : Extent{};
     return team_.send(part.owner, message::Reserved{done.file, done.index, extent.address,
@@ -294,8 +307,9 @@ void Leader::on(const message::Done& done) {
     const std::string& error = draft->results[index].error;
     if (error.empty()) continue;
     const std::string& node = policy_->members[draft->plan->parts[index]->writer].node;
-    return fail(done.file, *draft,
-                policy_->members.size() == 1 ? error : fmt::format("on node {}: {}", node, error));
+    return falter(
+        done.file, *draft, draft->mishap,
+        policy_->members.size() == 1 ? error : fmt::format("on node {}: {}", node, error));
   }
   finish(done.file, *draft, false);
 }
@@ -312,11 +326,13 @@ void Leader::finish(const FileId& file, Draft& draft, bool is_whole) {
   employ_(std::move(task));
 }
 
-void Leader::finished(const FileId& file, Outcome outcome, double busy_s) {
+void Leader::finished(const FileId& file, Outcome outcome, const PartResult& result) {
   Draft* draft = draft_of(file, Stage::finishing);
   if (draft == nullptr) return;
-  if (outcome.state == StepState::failed) return fail(file, *draft, outcome.reason);
-  outputs_[file.output].pacer.note_write(draft->effort, draft->size_bytes, draft->busy_s + busy_s);
+  if (outcome.state == StepState::failed)
+    return falter(file, *draft, result.mishap, outcome.reason);
+  outputs_[file.output].pacer.note_write(draft->effort, draft->size_bytes,
+                                         draft->busy_s + result.busy_s);
   conclude(file, *draft, std::move(outcome));
 }
 
@@ -327,41 +343,11 @@ void Leader::fail(const FileId& file, Draft& draft, const std::string& reason) {
 
 void Leader::conclude(const FileId& file, Draft& draft, Outcome outcome) {
   outcome.epoch = file.epoch;
-  draft = Draft{std::move(outcome), Stage::written};
+  outcome.attempt = file.attempt;
+  outcome.is_in_fallback = file.is_in_fallback;
+  draft.outcome = std::move(outcome);
+  draft.stage = Stage::written;
   --outputs_[file.output].writing_count;
-}
-
-// Steps that were written while the last were being published go together, and share their syncs.
-void Leader::publish(std::uint32_t index) {
-  Output& output = outputs_[index];
-  if (output.is_publishing) return;
-  action::Publish order{run_, index, seat_, {}, resumed_from_, team_.margin() > 0};
-  for (const auto& [step, draft] : output.drafts) {
-    if (draft.stage != Stage::written || step > frontier_ ||
-        order.outcomes.size() == max_steps_in_publish) {
-      break;
-    }
-    order.outcomes.push_back(draft.outcome);
-  }
-  output.is_publishing = !order.outcomes.empty();
-  if (output.is_publishing) actions_.emplace_back(std::move(order));
-}
-
-void Leader::published(std::uint32_t index, const std::vector<Outcome>& outcomes) {
-  Output& output = outputs_[index];
-  message::Settled settled{index};
-  for (const Outcome& outcome : outcomes) {
-    require(!output.drafts.empty() && output.drafts.begin()->first == outcome.step,
-            "steps are published in order");
-    output.drafts.erase(output.drafts.begin());
-    settled.outcomes.push_back({outcome.step, outcome.time, outcome.state, outcome.reason});
-    output.published.push_back(settled.outcomes.back());
-    if (output.published.size() > (team_.is_alone() ? 1 : max_kept_outcomes)) {
-      output.published.pop_front();
-    }
-  }
-  output.is_publishing = false;
-  team_.broadcast(std::move(settled));
 }
 
 }  // namespace offramp::core

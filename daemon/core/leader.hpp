@@ -4,6 +4,7 @@
 //   queued     until every member has passed the step, and its turn has come
 //   refining   if it has filters, or sheds load: first on the nodes, then on the stagers
 //   planning   unless the last plan still holds
+//   waiting    after a storage fault, for its next attempt
 //   writing    the owners write their parts, and sync them
 //   finishing  the leader adds the metadata
 //   written    it has its outcome, and is published in the order of steps
@@ -15,9 +16,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "daemon/core/pacer.hpp"
+#include "daemon/core/patience.hpp"
 #include "daemon/core/shedder.hpp"
 #include "daemon/core/steering.hpp"
 
@@ -28,12 +31,16 @@ class Leader {
   // Hands a task to this daemon's own writers.
   using Employ = std::function<void(Task)>;
 
+  // now_s is kept up to date by the caller.
   Leader(RunId run, std::shared_ptr<const RunPolicy> policy, Team& team, const Steering& steering,
-         Actions& actions, Employ employ);
+         Actions& actions, const double& now_s, Employ employ);
 
   const Seat& seat() const { return seat_; }
   // Every member has finished, and every step is published.
   bool is_done() const;
+  // The last storage fault that steps are waiting out; empty if there is none.
+  std::string describe_outage() const;
+  std::optional<double> next_tick_s() const;
 
   void on(const message::Gathered& gathered, double now_s);
   void on(const message::Reserve& reserve);
@@ -42,8 +49,8 @@ class Leader {
   void on(const message::Crowded& crowded);
   void on(const message::Refined& refined);
   void planned(const event::Planned& planned);
-  void finished(const FileId& file, Outcome outcome, double busy_s);
-  void published(std::uint32_t output, const std::vector<Outcome>& outcomes);
+  void finished(const FileId& file, Outcome outcome, const PartResult& result);
+  void published(const event::Published& published);
   // A member was lost: what is not yet written is gathered and built again.
   void restart();
 
@@ -51,7 +58,15 @@ class Leader {
   bool advance(std::size_t max_at_once, double share);
 
  private:
-  enum class Stage : std::uint8_t { queued, refining, planning, writing, finishing, written };
+  enum class Stage : std::uint8_t {
+    queued,
+    refining,
+    planning,
+    waiting,
+    writing,
+    finishing,
+    written
+  };
 
   struct Draft {
     Outcome outcome;
@@ -67,12 +82,27 @@ class Leader {
     std::size_t parts_left = 0;
     std::uint64_t end = 0;  // of the space that has been given out
     double busy_s = 0;
+    FileId file;  // of the latest attempt
+    double began_s = 0;
+    Mishap mishap = Mishap::none;
+    Patience::Tried tried;
+  };
+  struct Publishing {
+    std::int64_t through = -1;
+    bool is_in_fallback = false;
+    bool can_rewrite = false;
+    double began_s = 0;
   };
   struct Output {
+    Patience patience;
     std::map<std::int64_t, Draft> drafts;
     std::int64_t started_through = -1;
     std::size_t writing_count = 0;
-    bool is_publishing = false;
+    std::set<std::int64_t> waiting;
+    std::optional<Publishing> publishing;
+    std::vector<FileId> stranded;  // to be discarded when a stalled publish has returned
+    std::string fault;             // the last
+    bool is_in_fallback = false;   // the last file that was published
     std::deque<Outcome> published;
     std::map<MemberId, std::shared_ptr<const Step>> holdings;  // the last of each member
     std::map<MemberId, std::shared_ptr<const Step>> editions;  // likewise
@@ -99,13 +129,26 @@ class Leader {
   void finish(const FileId& file, Draft& draft, bool is_whole);
   void fail(const FileId& file, Draft& draft, const std::string& reason);
   void conclude(const FileId& file, Draft& draft, Outcome outcome);
+  // attempts.cpp
+  void attempt(std::uint32_t output, Draft& draft);
+  static void postpone(Output& output, Draft& draft);
+  bool resume(std::uint32_t output);
+  void falter(const FileId& file, Draft& draft, Mishap mishap, const std::string& reason);
+  static void try_again(Output& output, Draft& draft);
+  void rewrite(std::uint32_t output, std::int64_t through, bool in_fallback);
+  void note_fault(const FileId& file, Mishap mishap, const std::string& reason, double began_s);
+  void note_stored(std::uint32_t output, std::int64_t step, bool in_fallback);
   void publish(std::uint32_t output);
+  std::optional<double> publish_deadline_s(std::uint32_t output) const;
+  void watch_publish(std::uint32_t output);
+  void log(action::Log::Level level, const std::string& text);
 
   RunId run_;
   std::shared_ptr<const RunPolicy> policy_;
   Team& team_;
   const Steering& steering_;
   Actions& actions_;
+  const double& now_s_;
   Employ employ_;
   Seat seat_;
   std::uint32_t epoch_;

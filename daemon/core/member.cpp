@@ -25,7 +25,7 @@ Member::Member(RunId id, RunPolicy policy, Arena& arena, Crew& crew, Actions& ac
 }
 
 void Member::lead() {
-  leader_.emplace(id_, policy_, team_, steering_, actions_,
+  leader_.emplace(id_, policy_, team_, steering_, actions_, now_s_,
                   [this](Task task) { employ(std::move(task), 0); });
   is_closing_ = false;
   closing_fault_.reset();
@@ -50,13 +50,19 @@ Member::News Member::advance(double share, double now_s) {
       std::visit([&](const auto& message) { on(envelope->origin, message); }, *envelope->message);
       continue;
     }
+    if (!round_.refused.empty()) {
+      stalled(round_.refused.front(), now_s);
+      round_.refused.pop_front();
+      continue;
+    }
     share_steps();
     // With peers, one step's messages travel while another's bytes do.
     const std::size_t max_at_once =
         std::max<std::size_t>(crew_.max_of_output(), team_.is_alone() ? 1 : 2);
     if (!exchanges_.advance(round_.shared_through, round_.frontiers) && !gather() &&
         !signals_.advance() && !steering_.advance() && !(audience_ && audience_->advance(now_s)) &&
-        !(leader_ && leader_->advance(max_at_once, share)) && !close() && !team_.has_mail()) {
+        !(leader_ && leader_->advance(max_at_once, share)) && !close() && !team_.has_mail() &&
+        round_.refused.empty()) {
       break;
     }
   }
@@ -281,6 +287,10 @@ void Member::on(MemberId /*origin*/, const message::Carry& carry) {
 
 void Member::employ(Task task, double slot) {
   const FileId& file = task.file;
+  constexpr double min_doubt_s = 1;
+  if (file.attempt > 0)
+    doubted_until_s_ = now_s_ + std::max(policy_->close_timeout_s / 2, min_doubt_s);
+  if (crew_.is_clogged(id_, file)) return round_.refused.push_back(std::move(task));
   task.own = shelf_.edition(file.output, file.step);
   if (task.own == nullptr) task.own = run_.step(file.step);
   double slot_s = 0;
@@ -288,8 +298,8 @@ void Member::employ(Task task, double slot) {
     crew_.hurry(id_, file.step - 1);
     slot_s = clocks_.at(file.output).start_s(file.step, slot, now_s_);
   }
-  const int priority = policy_->outputs.at(file.output).priority;
-  crew_.add(id_, std::move(task), priority, slot > 0 ? slot_s : 0);
+  const OutputPolicy& output = policy_->outputs.at(file.output);
+  crew_.add(id_, std::move(task), output.priority, slot > 0 ? slot_s : 0, output.stall_timeout_s);
 }
 
 void Member::spooled(const Task& task, const event::Spooled& spooled) {
@@ -302,11 +312,22 @@ void Member::on(MemberId /*origin*/, const message::Reserved& reserved) {
   crew_.proceed(id_, reserved);
 }
 
-void Member::planned(const event::Planned& planned) {
+void Member::planned(const event::Planned& planned, double now_s) {
+  now_s_ = now_s;
   if (leader_) leader_->planned(planned);
 }
 
+void Member::stalled(const Task& task, double now_s) {
+  const std::string reason = fmt::format("storage has not answered for {:g} s",
+                                         policy_->outputs.at(task.file.output).stall_timeout_s);
+  event::Worked failure{0,
+                        {.error = reason, .mishap = Mishap::stall},
+                        {task.file.step, 0, StepState::failed, reason}};
+  worked(task, failure, now_s);
+}
+
 void Member::worked(const Task& task, event::Worked& worked, double now_s) {
+  now_s_ = now_s;
   if (task.file.epoch == team_.epoch() && worked.unreachable) {
     // Both live, but not for each other. A stager is the smaller loss.
     const bool is_stager = policy_->members[team_.self()].is_stager;
@@ -322,14 +343,13 @@ void Member::worked(const Task& task, event::Worked& worked, double now_s) {
   } else if (const auto* carry = std::get_if<task::Carry>(&task.what)) {
     team_.send_to_leader(message::Done{task.file, carry->index, true, std::move(worked.result)});
   } else if (leader_) {
-    leader_->finished(task.file, std::move(worked.outcome), worked.result.busy_s);
+    leader_->finished(task.file, std::move(worked.outcome), worked.result);
   }
 }
 
-void Member::published(const event::Published& published) {
-  if (leader_ && leader_->seat() == published.seat) {
-    leader_->published(published.output, published.outcomes);
-  }
+void Member::published(const event::Published& published, double now_s) {
+  now_s_ = now_s;
+  if (leader_ && leader_->seat() == published.seat) leader_->published(published);
 }
 
 void Member::on(MemberId /*origin*/, const message::Settled& settled) {
@@ -373,7 +393,9 @@ std::string Member::describe_wait() const {
     return fmt::format("a reader that blocks has not taken step {}", shelf_.oldest_offer());
   }
   const std::optional<std::int64_t> step = run_.waits_for_other_nodes();
-  return step ? describe_other_nodes(*step) : run_.describe_wait();
+  if (step) return describe_other_nodes(*step);
+  const std::string outage = leader_ ? leader_->describe_outage() : "";
+  return run_.describe_wait() + (outage.empty() ? "" : ", after this fault: " + outage);
 }
 
 std::string Member::describe_other_nodes(std::int64_t step) const {

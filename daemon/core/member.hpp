@@ -42,10 +42,12 @@ class Member {
   const std::optional<Audience>& audience() const { return audience_; }
 
   void exposed(const event::Exposed& exposed);
-  void planned(const event::Planned& planned);
+  void planned(const event::Planned& planned, double now_s);
   void spooled(const Task& task, const event::Spooled& spooled);
   void worked(const Task& task, event::Worked& worked, double now_s);
-  void published(const event::Published& published);
+  // In place of worked, for a task that is abandoned.
+  void stalled(const Task& task, double now_s);
+  void published(const event::Published& published, double now_s);
   void analysed(const Results& results);
   void note_deserter() { has_deserter_ = true; }
   void outputs_closed(const std::string& fault);
@@ -68,6 +70,12 @@ class Member {
   // Does all that follows from what it was told. share is as for Leader::advance.
   News advance(double share, double now_s);
 
+  std::optional<double> next_tick_s() const {
+    return leader_ ? leader_->next_tick_s() : std::nullopt;
+  }
+  // Bytes that go into one failing attempt after another are no progress.
+  bool may_work_in_vain(double now_s) const { return now_s < doubted_until_s_; }
+
   // What the oldest unsettled step waits for.
   std::string describe_wait() const;
   // For a step that is complete here.
@@ -84,6 +92,7 @@ class Member {
     std::map<MemberId, std::int64_t> ended;                         // likewise
     std::optional<std::pair<std::int64_t, std::int64_t>> told_frontiers;
     std::optional<bool> told_lingers;
+    std::deque<Task> refused;  // as their directory is clogged
     message::Crowded crowded;
     std::map<std::pair<std::uint32_t, std::uint32_t>, std::shared_ptr<const Part>> parts;
     message::Pressed pressed;
@@ -143,6 +152,7 @@ class Member {
   bool is_closing_ = false;
   std::optional<std::string> closing_fault_;
   double now_s_ = 0;
+  double doubted_until_s_ = 0;
   News news_;
 };
 

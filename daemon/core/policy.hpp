@@ -29,6 +29,9 @@ struct OutputPolicy {
   std::string on = {};  // the event that makes a step due
   bool sheds = false;
   bool is_triggered = false;  // the analysis of a step says whether it is stored
+  double retry_timeout_s = 0;
+  double stall_timeout_s = 0;  // 0: never
+  std::string fallback = {};   // the run's folder there, if it has one
 };
 
 struct FilterPolicy {

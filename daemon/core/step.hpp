@@ -106,6 +106,10 @@ struct Outcome {
   std::string xdmf;         // from its writer to its series: the element that shows it, if any
   std::uint32_t epoch = 0;  // in which its file was written
   PartFiles parts;
+  std::uint32_t attempt = 0;  // and is_in_fallback: as in its file's FileId
+  bool is_in_fallback = false;
+
+  bool has_file() const { return state == StepState::durable || state == StepState::partial; }
 };
 
 // "rank 3", or "ranks 1, 2, 5 and 20 more".

@@ -55,6 +55,7 @@ std::optional<double> Core::next_tick_s() const {
   const auto wake_at = [&](double time_s) { next_s = std::min(time_s, next_s.value_or(time_s)); };
   for (const auto& [id, entry] : runs_) {
     if (const std::optional<double> beat_s = entry.member->team().next_tick_s()) wake_at(*beat_s);
+    if (const std::optional<double> retry_s = entry.member->next_tick_s()) wake_at(*retry_s);
     const std::optional<Audience>& audience = entry.member->audience();
     if (const auto look_s = audience ? audience->next_tick_s() : std::nullopt) wake_at(*look_s);
   }

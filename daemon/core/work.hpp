@@ -36,6 +36,9 @@ struct FileId {
   std::int64_t step = 0;
   std::uint32_t epoch = 0;
   Seat seat;
+  std::uint32_t attempt = 0;  // in this epoch
+  bool is_in_fallback = false;
+  bool is_last = false;  // if it stalls it is waited for
 
   bool operator==(const FileId&) const = default;
 };
@@ -71,12 +74,16 @@ struct DatasetFault {
   std::string text;
 };
 
+// Why a task failed, if another attempt may do better.
+enum class Mishap : std::uint8_t { none, error, stall };
+
 struct PartResult {
   std::string error;              // unless it is empty, the rest has no meaning
   std::vector<StoredTile> tiles;  // of each portion in turn
   std::vector<DatasetFault> faults;
   std::vector<Extent> extents;
   double busy_s = 0;
+  Mishap mishap = Mishap::none;  // of storage
 };
 
 namespace task {

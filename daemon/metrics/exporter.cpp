@@ -44,7 +44,7 @@ void publish(const output::Path& path, std::string_view text) {
 Exporter::Exporter(output::Path runtime_directory)
     : runtime_directory_(std::move(runtime_directory)), name_(daemon_name()) {}
 
-Exporter::~Exporter() {
+void Exporter::remove_files() {
   for (const File* file : {&discovery_, &textfile_}) {
     if (!file->path.empty()) unlink(file->path.c_str());
   }

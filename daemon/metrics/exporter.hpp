@@ -22,7 +22,9 @@ class Exporter {
   explicit Exporter(output::Path runtime_directory);
   Exporter(const Exporter&) = delete;
   Exporter& operator=(const Exporter&) = delete;
-  ~Exporter();
+  ~Exporter() { remove_files(); }
+
+  void remove_files();
 
   // Keeps its port if the settings allow. Throws Error if it cannot listen; the textfile works
   // even then.

@@ -14,7 +14,6 @@
 namespace offramp::os {
 namespace {
 
-constexpr const char* lock_name = ".offramp.lock";
 // Two bytes of the file are locked apart.
 constexpr off_t writing_byte = 0;
 constexpr off_t alive_byte = 1;
@@ -49,9 +48,22 @@ std::string read_holder(const Fd& file) {
 
 }  // namespace
 
+std::optional<std::string> DirectoryLock::holder_of(const std::filesystem::path& directory) {
+  const std::filesystem::path path = directory / file_name;
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  if (!file && (errno == ENOENT || errno == ENOTDIR)) return std::nullopt;
+  if (!file) throw os_error("open " + path.string());
+  short found = F_WRLCK;
+  if (control(file, F_OFD_GETLK, F_WRLCK, writing_byte, 1, &found) != 0) {
+    return fmt::format("{}, for all that can be told without locks. If that has ended, remove {}",
+                       read_holder(file), path.string());
+  }
+  return found == F_UNLCK ? std::nullopt : std::optional(read_holder(file));
+}
+
 DirectoryLock::DirectoryLock(const std::filesystem::path& directory, const std::string& holder,
                              double timeout_s)
-    : path_(directory / lock_name) {
+    : path_(directory / file_name) {
   const double start_s = now_s();
   while (true) {
     Fd file(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
@@ -89,7 +101,7 @@ DirectoryLock::~DirectoryLock() {
 
 bool DirectoryLock::is_free(const std::filesystem::path& directory) {
   const Fd file(
-      open((directory / lock_name).c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+      open((directory / file_name).c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
   if (!file) return errno == ENOENT;
   short found = F_WRLCK;
   return control(file, F_OFD_GETLK, F_WRLCK, writing_byte, 1, &found) == 0 && found == F_UNLCK;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "daemon/os/handles.hpp"
@@ -11,6 +12,11 @@ namespace offramp::os {
 
 class DirectoryLock {
  public:
+  static constexpr const char* file_name = ".offramp.lock";
+
+  // Who has the directory, if anyone does, or may where there are no locks. Changes nothing.
+  static std::optional<std::string> holder_of(const std::filesystem::path& directory);
+
   // holder names the run to those who are refused. Throws Error if a live run has the directory.
   // If the last steps of a run whose ranks are gone are still being written there, as when a job
   // is started again at once, it waits up to timeout_s for that.

@@ -13,19 +13,24 @@ namespace offramp {
 
 class Error : public std::runtime_error {
  public:
-  Error(Status status, const std::string& sentence)
-      : std::runtime_error(sentence), status_(status) {}
+  Error(Status status, const std::string& sentence, int code = 0)
+      : std::runtime_error(sentence), status_(status), code_(code) {}
 
   Status status() const { return status_; }
+  // The system's errno, if it was a system call that failed.
+  int code() const { return code_; }
 
  private:
   Status status_;
+  int code_;
 };
 
 // "cannot <what>: <the system's reason>".
 inline Error os_error(const std::string& what, int code = errno, Status status = Status::storage) {
-  return {status, "cannot " + what + ": " + std::generic_category().message(code) +
-                      (code == EMFILE ? "; raise `ulimit -n`" : "")};
+  return {status,
+          "cannot " + what + ": " + std::generic_category().message(code) +
+              (code == EMFILE ? "; raise `ulimit -n`" : ""),
+          code};
 }
 
 }  // namespace offramp

@@ -35,7 +35,7 @@ class Workers {
   // Readable when there are completions.
   int fd() const { return wake_.get(); }
   void run_completions();
-  bool is_idle() const { return outstanding_ == 0; }
+  std::size_t job_count() const { return outstanding_; }
 
  private:
   void work();

@@ -150,6 +150,7 @@ void FileStream::complete_one() {
   Write write = std::exchange(writes_.at(tag), {});
   if (result > 0) {
     means_.progress += result;
+    if (means_.stir != nullptr) *means_.stir = true;
     write.offset += result;
     write.bytes = write.bytes.subspan(result);
   } else if (write.is_direct && (result == -EINVAL || result == -EFAULT || result == -EOPNOTSUPP)) {

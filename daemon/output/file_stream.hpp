@@ -24,6 +24,7 @@ class FileStream final : public TileSink {
     WriteQueue& queue;
     std::span<std::byte> staging;          // buffer_count buffers, aligned to a page
     std::atomic<std::uint64_t>& progress;  // counts the bytes written, for other threads
+    std::atomic<bool>* stir = nullptr;     // is set with that
   };
 
   // Others may be writing other extents.

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -27,8 +28,8 @@ std::string end_record(const Json& record) {
   return record.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-bool has_file(StepState state) {
-  return state == StepState::durable || state == StepState::partial;
+bool is_absolute(const std::string& directory) {
+  return directory.starts_with('/') && directory.find('\0') == std::string::npos;
 }
 
 bool parse_crc32(const std::string& text, std::uint32_t& crc32) {
@@ -42,6 +43,55 @@ class Reader {
   Reader(const Path& path, const std::string& output, Manifest& manifest)
       : path_(path), output_(output), manifest_(manifest) {}
 
+  void read(FileSystem& files) {
+    std::string line;
+    manifest_.exists = files.read(path_, [&](std::string_view piece) {
+      for (auto end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
+        take_line(line.append(piece.substr(0, end)));
+        line.clear();
+        piece.remove_prefix(end + 1);
+      }
+      if (line.size() < max_line_bytes) line.append(piece);
+    });
+    manifest_.is_cut_short = !line.empty();
+  }
+
+  // Where both have a record of a step, the better outcome counts, and else this one's.
+  void add_fallback(FileSystem& files) {
+    Manifest::Fallback& fallback = manifest_.fallback.value();
+    const Path path = manifest_path(fallback.directory, output_);
+    Manifest other;
+    Reader reader(path, output_, other);
+    reader.read(files);
+    if (!other.damaged_lines.empty()) {
+      throw Error(Status::storage, fmt::format("{} is damaged in line {}", path.string(),
+                                               other.damaged_lines.front()));
+    }
+    if ((fallback.from = reader.lowest_from_)) {
+      erase_if(*fallback.from, INT64_MAX, [&](const Manifest::Entry& old) {
+        fallback.displaces |= old.run != fallback.run;
+        return old.run != fallback.run;
+      });
+    }
+    const auto worth = [](const core::Outcome& outcome) {
+      return outcome.state == StepState::durable ? 2 : outcome.has_file() ? 1 : 0;
+    };
+    for (auto& [step, entry] : other.entries) {
+      if (entry.outcome.has_file()) fallback.stored_steps.insert(step);
+      const auto [first, last] = manifest_.entries.equal_range(step);
+      if (std::any_of(first, last, [&, &theirs = entry](const auto& own) {
+            return (own.second.run == theirs.run ||
+                    own.second.outcome.state == StepState::durable) &&
+                   worth(own.second.outcome) >= worth(theirs.outcome);
+          })) {
+        continue;
+      }
+      entry.directory = fallback.directory;
+      add(std::move(entry));
+    }
+  }
+
+ private:
   void take_line(std::string_view line) {
     ++line_;
     if (line.find_first_not_of(" \r") == std::string_view::npos) return;
@@ -53,7 +103,6 @@ class Reader {
     }
   }
 
- private:
   bool apply(const Json& record) {
     if (const int format = record.at("format"); format > proto::manifest_format_version) {
       throw Error(
@@ -64,7 +113,19 @@ class Reader {
     const std::string event = record.at("event");
     if (event == "step") return apply_step(record);
     if (event == "supersede" || event == "remove") return apply_departure(record, event);
-    if (event == "torn") std::erase(manifest_.damaged_lines, line_ - 1);
+    if (event == "fallback") {
+      if (!is_absolute(record.at("directory"))) return false;
+      manifest_.fallback = Manifest::Fallback{record.at("run").get<std::string>(),
+                                              record.at("directory").get<std::string>()};
+    }
+    if (event == "fallback_end" && manifest_.fallback &&
+        record.at("run") == manifest_.fallback->run) {
+      manifest_.fallback.reset();
+    }
+    // The mending of a cut line may itself have been cut.
+    for (std::size_t line = line_ - 1;
+         event == "torn" && std::erase(manifest_.damaged_lines, line) > 0;)
+      --line;
     return true;
   }
 
@@ -79,7 +140,9 @@ class Reader {
       if (record.at("state") == name_of(state)) outcome.state = state;
     }
     if (outcome.state == StepState::pending) return false;
-    if (has_file(outcome.state)) {
+    entry.directory = record.value("directory", "");
+    if (!entry.directory.empty() && !is_absolute(entry.directory)) return false;
+    if (outcome.has_file()) {
       entry.file = record.at("file");
       outcome.file_bytes = record.at("bytes");
       if (!parse_crc32(record.at("crc32"), outcome.crc32) ||
@@ -88,14 +151,20 @@ class Reader {
         return false;
       }
     }
-    erase_if(outcome.step, outcome.step, [&](const Manifest::Entry& old) {
-      // A leader that was given up may record a whole file after its successor's partial one.
-      return old.file.empty() || entry.file.empty() ? old.run == entry.run : old.file == entry.file;
-    });
     // A step with no file may be the very one that failed because the files could not be moved.
     if (!entry.file.empty()) manifest_.unfinished.reset();
-    manifest_.entries.emplace(outcome.step, std::move(entry));
+    add(std::move(entry));
     return true;
+  }
+
+  void add(Manifest::Entry entry) {
+    const std::int64_t step = entry.outcome.step;
+    erase_if(step, step, [&](const Manifest::Entry& old) {
+      // A leader that was given up may record a whole file after its successor's partial one.
+      return old.file.empty() || entry.file.empty() ? old.run == entry.run
+                                                    : old.path() == entry.path();
+    });
+    manifest_.entries.emplace(step, std::move(entry));
   }
 
   bool take_parts(const Json& record, core::Outcome& outcome) const {
@@ -129,9 +198,10 @@ class Reader {
 
     for (const auto& one : leaving) {
       erase_if(one.first, one.first,
-               [&](const Manifest::Entry& old) { return old.file == one.second; });
+               [&](const Manifest::Entry& old) { return old.path() == one.second; });
     }
     if (departure.from) {
+      lowest_from_ = std::min(*departure.from, lowest_from_.value_or(INT64_MAX));
       erase_if(*departure.from, INT64_MAX,
                [&](const Manifest::Entry& old) { return old.run != run; });
     }
@@ -151,6 +221,7 @@ class Reader {
   const std::string& output_;
   Manifest& manifest_;
   std::size_t line_ = 0;
+  std::optional<std::int64_t> lowest_from_;
 };
 
 }  // namespace
@@ -173,12 +244,13 @@ std::optional<std::int64_t> step_of_file(const std::string& output, std::string_
 }
 
 std::string step_record(const std::string& run, const std::string& output,
-                        const core::Outcome& outcome) {
+                        const core::Outcome& outcome, const std::string& directory) {
   Json record = begin_record("step", run);
   record["step"] = outcome.step;
   record["time"] = outcome.time;
   record["state"] = name_of(outcome.state);
-  if (has_file(outcome.state)) {
+  if (outcome.has_file()) {
+    if (!directory.empty()) record["directory"] = directory;
     record["file"] = step_file_name(output, outcome.step, outcome.state);
     record["bytes"] = outcome.file_bytes;
     record["crc32"] = fmt::format("{:08x}", outcome.crc32);
@@ -204,6 +276,24 @@ std::string torn_record(const std::string& run) {
   return '\n' + end_record(begin_record("torn", run));
 }
 
+std::string doubt_records(const std::string& run) {
+  return end_record(begin_record("pad", run)) + end_record(begin_record("torn", run));
+}
+
+std::string fallback_record(const std::string& run, const Path& folder) {
+  Json record = begin_record("fallback", run);
+  record["directory"] = folder.string();
+  std::string line = end_record(record);
+  if (Json::parse(line) != record) {
+    throw Error(Status::argument, "the fallback's path must be UTF-8: " + folder.string());
+  }
+  return line;
+}
+
+std::string fallback_end_record(const std::string& run) {
+  return end_record(begin_record("fallback_end", run));
+}
+
 const Manifest::Entry* Manifest::durable(std::int64_t step) const {
   const auto [first, last] = entries.equal_range(step);
   for (auto it = first; it != last; ++it) {
@@ -216,26 +306,51 @@ Manifest read_manifest(FileSystem& files, const Path& directory, const std::stri
   const Path path = manifest_path(directory, output);
   Manifest manifest;
   Reader reader(path, output, manifest);
-  std::string line;
-  manifest.exists = files.read(path, [&](std::string_view piece) {
-    for (auto end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
-      reader.take_line(line.append(piece.substr(0, end)));
-      line.clear();
-      piece.remove_prefix(end + 1);
-    }
-    if (line.size() < max_line_bytes) line.append(piece);
-  });
-  manifest.is_cut_short = !line.empty();
+  reader.read(files);
+  if (manifest.fallback) reader.add_fallback(files);
   return manifest;
+}
+
+// A name that is in the folder already is a newer file's, and stays.
+void carry_out(FileSystem& files, const Path& directory, const std::string& output,
+               const Departure& departure) {
+  const bool is_removal = departure.folder.empty();
+  const Path folder = directory / departure.folder;
+  std::vector<std::string> names = departure.files;
+  if (!is_removal) {
+    const std::set<std::string> present = names_in(files, directory);
+    std::erase_if(names, [&](const std::string& name) { return !present.contains(name); });
+    if (names.empty()) return;
+    files.make_directories(folder);
+    const std::set<std::string> moved = names_in(files, folder);
+    std::erase_if(names, [&](const std::string& name) { return moved.contains(name); });
+  }
+  // Indexes go first, so that none is ever under its name without its parts.
+  const auto parts =
+      std::stable_partition(names.begin(), names.end(),
+                            [&](const std::string& name) { return !step_of_parts(output, name); });
+  for (auto it = names.begin(); it != names.end(); ++it) {
+    if (it == parts) files.sync_directory(directory);
+    if (!is_removal) {
+      files.rename(directory / *it, folder / *it);
+    } else if (it < parts) {
+      files.remove(directory / *it);
+    } else {
+      remove_parts(files, directory / *it);
+    }
+  }
+  if (is_removal) return;
+  files.sync_directory(folder);
+  files.sync_directory(directory);
 }
 
 std::vector<ListedFile> files_of(const Manifest::Entry& entry) {
   if (entry.file.empty()) return {};
   const core::Outcome& outcome = entry.outcome;
-  std::vector<ListedFile> listed{{entry.file, outcome.file_bytes, outcome.crc32}};
+  std::vector<ListedFile> listed{{entry.path(), outcome.file_bytes, outcome.crc32}};
   for (const core::PartFiles::File& part : outcome.parts.files) {
-    listed.push_back(
-        {outcome.parts.folder + '/' + part_name(listed.size() - 1), part.size_bytes, part.crc32});
+    listed.push_back({Path(entry.directory) / outcome.parts.folder / part_name(listed.size() - 1),
+                      part.size_bytes, part.crc32});
   }
   return listed;
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,23 +30,41 @@ struct Departure {
 
 // Each is one line, with its newline.
 std::string step_record(const std::string& run, const std::string& output,
-                        const core::Outcome& outcome);
+                        const core::Outcome& outcome, const std::string& directory = {});
 std::string departure_record(const std::string& run, const Departure& departure);
 // Ends a line that was cut short, and excuses it.
 std::string torn_record(const std::string& run);
+// Likewise after an append that failed, which may have left any of its bytes, or none.
+std::string doubt_records(const std::string& run);
+// Throws Error if the folder's name cannot be written in JSON.
+std::string fallback_record(const std::string& run, const Path& folder);
+std::string fallback_end_record(const std::string& run);
 
 struct Manifest {
   struct Entry {
     std::string run;
     core::Outcome outcome;
-    std::string file;  // empty if there is none
+    std::string file;            // empty if there is none
+    std::string directory = {};  // the fallback's folder, if the step was recorded there
+
+    // Of the file: relative to the manifest's directory, or absolute.
+    Path path() const { return Path(directory) / file; }
+  };
+  // One whose records this manifest has yet to take over. They are among the entries all the same.
+  struct Fallback {
+    std::string run;
+    std::string directory;
+    std::optional<std::int64_t> from = {};  // other runs' steps from here on no longer count
+    bool displaces = false;                 // and there are some
+    std::set<std::int64_t> stored_steps = {};
   };
 
   bool exists = false;
   std::multimap<std::int64_t, Entry> entries;  // by step; several runs may have tried one
   std::optional<Departure> unfinished;         // the last one, unless a file came since
-  std::vector<std::size_t> damaged_lines;      // counted from 1
-  bool is_cut_short = false;                   // the last line has no newline
+  std::optional<Fallback> fallback;
+  std::vector<std::size_t> damaged_lines;  // counted from 1
+  bool is_cut_short = false;               // the last line has no newline
 
   // nullptr if the step is not durable.
   const Entry* durable(std::int64_t step) const;
@@ -54,8 +73,12 @@ struct Manifest {
 // Throws Error if it cannot be read, or has a newer format.
 Manifest read_manifest(FileSystem& files, const Path& directory, const std::string& output);
 
+// Moves or removes the files. May be done twice.
+void carry_out(FileSystem& files, const Path& directory, const std::string& output,
+               const Departure& departure);
+
 struct ListedFile {
-  std::string name;  // relative to the manifest's directory
+  std::string name;  // as Entry::path
   std::uint64_t size_bytes = 0;
   std::uint32_t crc32 = 0;
 };

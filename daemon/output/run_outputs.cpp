@@ -22,6 +22,19 @@ std::set<Path> RunOutputs::directories() const {
   return all;
 }
 
+std::set<Path> RunOutputs::probed_directories() const {
+  std::set<Path> all = directories();
+  for (const config::Output& output : config_.outputs) {
+    if (!output.fallback.empty()) all.insert(std::filesystem::weakly_canonical(output.fallback));
+  }
+  return all;
+}
+
+// A folder of its own has no other run's files in the way.
+Path RunOutputs::fallback_of(const config::Output& output) const {
+  return output.fallback.empty() ? Path() : output.fallback / fmt::format("run-{}", id_);
+}
+
 std::string RunOutputs::probe_name() const {
   return fmt::format(".offramp-{}.probe", id_);
 }
@@ -29,6 +42,9 @@ std::string RunOutputs::probe_name() const {
 void RunOutputs::lead(const std::string& holder, std::vector<std::string>& warnings) {
   for (const config::Output& output : config_.outputs) {
     backends_.files.make_directories(output.directory);
+    if (output.fallback.empty()) continue;
+    backends_.files.make_directories(output.fallback);
+    backends_.files.create_scratch(output.fallback);  // to fail now, and not when it is needed
   }
   for (const Path& directory : directories()) {
     if (!locks_.emplace_back(directory, holder, config_.daemon.close_timeout_s).is_effective()) {
@@ -37,7 +53,10 @@ void RunOutputs::lead(const std::string& holder, std::vector<std::string>& warni
     }
   }
   for (std::uint32_t output = 0; output < config_.outputs.size(); ++output) {
-    for (std::string& warning : series_of(output, {}).take_warnings()) {
+    Series& series = series_of(output, {}, false);
+    if (const Path folder = fallback_of(config_.outputs[output]); !folder.empty())
+      series.announce_fallback(folder);
+    for (std::string& warning : series.take_warnings()) {
       warnings.push_back(std::move(warning));
     }
   }
@@ -55,20 +74,24 @@ std::string RunOutputs::writer_name(const core::Seat& seat) const {
 
 void RunOutputs::leave_probes() {
   expect_rivals();
-  for (const Path& directory : directories()) backends_.files.append(directory / probe_name(), id_);
+  for (const Path& directory : probed_directories())
+    backends_.files.append(directory / probe_name(), id_);
 }
 
 // A directory of the same name proves nothing: it may be on this node's own disk.
 void RunOutputs::follow() {
   expect_rivals();
   for (const config::Output& output : config_.outputs) {
-    if (!backends_.files.read(output.directory / probe_name(), [](std::string_view) {})) {
-      throw Error(Status::storage,
-                  fmt::format("it does not see rank 0's directory {}, which must be on a file "
-                              "system that all nodes share",
-                              output.directory.string()));
+    for (const Path& directory : {output.directory, output.fallback}) {
+      if (directory.empty()) continue;
+      if (!backends_.files.read(directory / probe_name(), [](std::string_view) {})) {
+        throw Error(Status::storage,
+                    fmt::format("it does not see rank 0's directory {}, which must be on a file "
+                                "system that all nodes share",
+                                directory.string()));
+      }
+      backends_.files.create_scratch(directory);
     }
-    backends_.files.create_scratch(output.directory);
   }
   look_around();
 }
@@ -87,10 +110,13 @@ void RunOutputs::remove_probes() {
   for (const config::Output& output : config_.outputs) {
     std::error_code ignored;  // a probe that stays does no harm
     std::filesystem::remove(output.directory / probe_name(), ignored);
+    if (!output.fallback.empty()) std::filesystem::remove(output.fallback / probe_name(), ignored);
   }
 }
 
-Path RunOutputs::directory_of(std::uint32_t output, const core::Seat& seat) const {
+Path RunOutputs::directory_of(std::uint32_t output, const core::Seat& seat,
+                              bool in_fallback) const {
+  if (in_fallback) return fallback_of(config_.outputs.at(output));
   const Path& directory = config_.outputs.at(output).directory;
   return seat.kind == core::Seat::Kind::apart
              ? directory / fmt::format("rescued-{}-{}", id_, seat.leader)
@@ -98,9 +124,9 @@ Path RunOutputs::directory_of(std::uint32_t output, const core::Seat& seat) cons
 }
 
 Path RunOutputs::temporary_path(const core::FileId& file) const {
-  return directory_of(file.output, file.seat) / temporary_name(config_.outputs.at(file.output).name,
-                                                               file.step, writer_name(file.seat),
-                                                               file.epoch);
+  return directory_of(file.output, file.seat, file.is_in_fallback) /
+         temporary_name(config_.outputs.at(file.output).name, file.step, writer_name(file.seat),
+                        file.epoch, file.attempt);
 }
 
 void RunOutputs::discard(const core::FileId& file) {
@@ -111,43 +137,83 @@ void RunOutputs::discard(const core::FileId& file) {
   }
 }
 
-Series& RunOutputs::series_of(std::uint32_t output, const core::Seat& seat) {
-  const std::lock_guard lock(shelves_mutex_);
-  if (const auto found = shelves_.find({seat, output}); found != shelves_.end()) {
-    return found->second.series;
+// Only to keep `offramp recover` out, so a failure is no reason to lose a step.
+void RunOutputs::lock_fallback(const Path& folder) {
+  const Path real = std::filesystem::weakly_canonical(folder);
+  if (const std::lock_guard lock(locks_mutex_); !locked_fallbacks_.insert(real).second) return;
+  try {
+    os::DirectoryLock taken(folder, fmt::format("run '{}'", name_), 0);
+    const std::lock_guard lock(locks_mutex_);
+    locks_.push_back(std::move(taken));
+  } catch (const Error&) {
+    return;
   }
+}
+
+// Storage may stall, so the mutex is not held meanwhile.
+Series& RunOutputs::series_of(std::uint32_t output, const core::Seat& seat, bool in_fallback) {
+  const std::tuple key(seat, output, in_fallback);
+  if (const std::lock_guard lock(shelves_mutex_); shelves_.contains(key))
+    return shelves_.at(key)->series;
   config::Output placed = config_.outputs.at(output);
-  placed.directory = directory_of(output, seat);
+  placed.directory = directory_of(output, seat, in_fallback);
   backends_.files.make_directories(placed.directory);
-  Series& series = shelves_.try_emplace({seat, output}, backends_.files, std::move(placed), id_)
-                       .first->second.series;
-  if (seat.kind == core::Seat::Kind::apart) return series;
-  series.guard_with([this] {
-    if (seats_) seats_->check();
-  });
-  if (seat.kind == core::Seat::Kind::successor) series.take_over(writer_name(seat));
+  // A writer has made the folder, and may have failed to sync it.
+  if (in_fallback) {
+    backends_.files.sync_directory(placed.fallback);
+    lock_fallback(placed.directory);
+  }
+  auto shelf = std::make_unique<Shelf>(backends_.files, std::move(placed), id_);
+  Series& series = shelf->series;
+  if (in_fallback) {
+    series.stand_in();
+  } else if (seat.kind != core::Seat::Kind::apart) {
+    series.guard_with([this] {
+      if (seats_) seats_->check();
+    });
+    if (seat.kind == core::Seat::Kind::successor) series.take_over(writer_name(seat));
+  }
+  const std::lock_guard lock(shelves_mutex_);
+  shelves_.emplace(key, std::move(shelf));
   return series;
 }
 
-std::vector<std::string> RunOutputs::publish(core::action::Publish& order) {
+// The last of the earlier runs' steps that stay. Both directories must agree on it.
+std::optional<std::int64_t> RunOutputs::kept_through(const core::action::Publish& order) {
+  if (order.seat.kind != core::Seat::Kind::first) return order.resumed_from;
+  const std::lock_guard lock(shelves_mutex_);
+  const std::int64_t first =
+      first_steps_.try_emplace(order.output, order.outcomes.at(0).step).first->second;
+  return std::min(first - 1, order.resumed_from.value_or(first));
+}
+
+core::event::Published RunOutputs::publish(const core::action::Publish& order,
+                                           std::vector<std::string>& warnings) {
   const std::shared_lock lock(closing_mutex_);
+  core::event::Published published{order.run, order.output, order.seat, order.outcomes,
+                                   order.is_in_fallback};
+  const std::optional<std::int64_t> resumed_from = kept_through(order);
   Series* series = nullptr;
   try {
-    if (seats_ && order.seat.kind != core::Seat::Kind::apart) {
+    // The seats are in the first directory, which may be what has failed.
+    if (seats_ && order.seat.kind != core::Seat::Kind::apart && !order.is_in_fallback) {
       seats_->claim(backends_.files, order.seat, order.has_majority);
     }
-    series = &series_of(order.output, order.seat);
+    series = &series_of(order.output, order.seat, order.is_in_fallback);
   } catch (const Deposed&) {
     throw;
   } catch (const std::exception& error) {
-    for (core::Outcome& outcome : order.outcomes) {
+    published.fault = error.what();
+    if (order.may_retry) published.outcomes.clear();
+    for (core::Outcome& outcome : published.outcomes) {
       outcome = {outcome.step, outcome.time, StepState::failed, error.what()};
     }
-    return {};
+    return published;
   }
-  series->publish(order.outcomes, order.resumed_from);
+  published.fault = series->publish(published.outcomes, resumed_from, order.may_retry);
   ++publish_counts_.at(order.output);
-  return series->take_warnings();
+  warnings = series->take_warnings();
+  return published;
 }
 
 os::Fd RunOutputs::create_scratch() {
@@ -164,7 +230,7 @@ std::string RunOutputs::close() {
   const std::lock_guard closing(closing_mutex_);
   for (auto& [key, shelf] : shelves_) {
     try {
-      shelf.series.close();
+      shelf->series.close();
     } catch (const std::exception& error) {
       fault = fmt::format("the manifest lacks some steps: {}", error.what());
     }
@@ -178,7 +244,7 @@ std::vector<std::string> RunOutputs::take_warnings() {
   std::vector<std::string> warnings;
   const std::lock_guard closing(closing_mutex_);
   for (auto& [key, shelf] : shelves_) {
-    for (std::string& warning : shelf.series.take_warnings())
+    for (std::string& warning : shelf->series.take_warnings())
       warnings.push_back(std::move(warning));
   }
   return warnings;
@@ -204,7 +270,7 @@ Path RunOutputs::checked_file(std::uint32_t output, std::int64_t step) {
   // A publish may have removed the file, or put another in its place.
   const std::pair<std::int64_t, std::uint64_t> check{step, publish_counts_.at(output)};
   if (const auto last = checked_steps_.find(output);
-      last == checked_steps_.end() || last->second != check) {
+      last == checked_steps_.end() || last->second.first != check) {
     const Manifest manifest = read_manifest(backends_.files, wanted.directory, wanted.name);
     const Manifest::Entry* entry = manifest.durable(step);
     if (entry == nullptr) {
@@ -216,9 +282,9 @@ Path RunOutputs::checked_file(std::uint32_t output, std::int64_t step) {
                                                      : name_of(other->second.outcome.state)));
     }
     verify_file(backends_.files, wanted.directory, *entry);
-    checked_steps_[output] = check;
+    checked_steps_[output] = {check, wanted.directory / entry->path()};
   }
-  return wanted.directory / step_file_name(wanted.name, step, StepState::durable);
+  return checked_steps_.at(output).second;
 }
 
 }  // namespace offramp::output

@@ -1,15 +1,17 @@
 // All that one run has on storage: its locked directories, a series for each output, and the
 // stored steps that it may read back. Every call after the constructor may block, so workers make
-// them. They may overlap, but for two publishes of one output.
+// them. They may overlap, but for two publishes of one output in one directory.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <shared_mutex>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "daemon/os/directory_lock.hpp"
@@ -32,6 +34,8 @@ class RunOutputs {
   // Of each output. Known once lead or follow has returned.
   const std::vector<std::uint64_t>& stripes_bytes() const { return stripes_bytes_; }
   Path temporary_path(const core::FileId& file) const;
+  // This run's folder in the output's fallback; empty if it has none.
+  Path fallback_of(const config::Output& output) const;
 
   RunOutputs(const Backends& backends, config::Config config, std::string name, core::RunId id);
 
@@ -44,8 +48,9 @@ class RunOutputs {
   void remove_probes();
 
   void discard(const core::FileId& file);
-  // Completes the outcomes, and returns warnings. Throws Deposed.
-  std::vector<std::string> publish(core::action::Publish& order);
+  // Throws Deposed.
+  core::event::Published publish(const core::action::Publish& order,
+                                 std::vector<std::string>& warnings);
   os::Fd create_scratch();
   void mark_draining();
   // Lets the directories go. Returns what went wrong, if anything.
@@ -67,13 +72,16 @@ class RunOutputs {
   };
 
   const config::Output& output_at(std::uint32_t output) const;
-  Path directory_of(std::uint32_t output, const core::Seat& seat) const;
+  Path directory_of(std::uint32_t output, const core::Seat& seat, bool in_fallback) const;
+  std::set<Path> probed_directories() const;
   std::set<Path> directories() const;
   std::string writer_name(const core::Seat& seat) const;
   std::string probe_name() const;
   void look_around();
+  void lock_fallback(const Path& folder);
   void expect_rivals();
-  Series& series_of(std::uint32_t output, const core::Seat& seat);
+  Series& series_of(std::uint32_t output, const core::Seat& seat, bool in_fallback);
+  std::optional<std::int64_t> kept_through(const core::action::Publish& order);
 
   const Backends& backends_;
   config::Config config_;
@@ -83,13 +91,15 @@ class RunOutputs {
   std::atomic<std::uint64_t> progress_ = 0;
   std::vector<std::uint64_t> stripes_bytes_;
   std::mutex shelves_mutex_;
-  std::map<std::pair<core::Seat, std::uint32_t>, Shelf> shelves_;
+  std::map<std::tuple<core::Seat, std::uint32_t, bool>, std::unique_ptr<Shelf>> shelves_;
+  std::map<std::uint32_t, std::int64_t> first_steps_;  // of each output; under the same mutex
   std::shared_mutex closing_mutex_;  // close waits for the publishes of a seat that was left
   std::mutex locks_mutex_;
   std::vector<os::DirectoryLock> locks_;
+  std::set<Path> locked_fallbacks_;
   std::mutex checked_mutex_;
-  // The last one of each output, and its count of publishes then.
-  std::map<std::uint32_t, std::pair<std::int64_t, std::uint64_t>> checked_steps_;
+  // The last one of each output, its count of publishes then, and its file.
+  std::map<std::uint32_t, std::pair<std::pair<std::int64_t, std::uint64_t>, Path>> checked_steps_;
   std::array<std::atomic<std::uint64_t>, proto::max_outputs> publish_counts_{};
 };
 

@@ -22,7 +22,7 @@ namespace offramp::output {
 
 // Of a step's file while a run writes it.
 std::string temporary_name(const std::string& output, std::int64_t step, const std::string& run,
-                           std::uint32_t epoch);
+                           std::uint32_t epoch, std::uint32_t attempt = 0);
 
 class Series {
  public:
@@ -36,10 +36,19 @@ class Series {
   // It throws Deposed if this daemon may no longer publish here.
   void guard_with(std::function<void()> check) { check_seat_ = std::move(check); }
 
-  Path temporary_path(std::int64_t step, std::uint32_t epoch = 0) const;
+  // Has readers look for this run's steps in that folder too, until close or the next run has taken
+  // its records over. Throws Error.
+  void announce_fallback(const Path& folder);
+  // For the series in such a folder.
+  void stand_in() { is_stand_in_ = true; }
 
-  // Throws only Deposed: a step that cannot be published becomes failed.
-  void publish(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
+  Path temporary_path(std::int64_t step, std::uint32_t epoch = 0, std::uint32_t attempt = 0) const;
+
+  // Returns the fault that a step's file met, if any. That step becomes failed; or with may_retry,
+  // it and all after it are taken off the list, and may come again with other files.
+  // Throws only Deposed.
+  std::string publish(std::vector<core::Outcome>& outcomes,
+                      std::optional<std::int64_t> resumed_from, bool may_retry = false);
 
   // Throws Error if some outcome could not be recorded.
   void close();
@@ -52,17 +61,35 @@ class Series {
     std::string parts_folder;
   };
 
-  void publish_new(std::vector<core::Outcome>& outcomes, std::optional<std::int64_t> resumed_from);
+  // A file whose publishing has begun, and is not known to have ended.
+  struct Doubt {
+    core::Outcome outcome;
+    bool has_named_parts = false;
+    bool has_name = false;
+  };
+
+  std::string publish_new(std::vector<core::Outcome>& outcomes,
+                          std::optional<std::int64_t> resumed_from, bool may_retry);
+  Path temporary_path(const core::Outcome& outcome) const;
+  void drop_temporary(const core::Outcome& outcome);
   void remove_temporaries(const std::string& spared);
   void give_name(const core::Outcome& outcome, std::optional<std::int64_t> resumed_from);
   void finish_move();
   void make_way_for(const std::string& name);
   void supersede(std::int64_t from);
   void set_aside(std::vector<std::string> names, std::optional<std::int64_t> from);
-  void carry_out(const Departure& departure);
+  Departure record_move(const std::string& run, std::vector<std::string> names,
+                        std::optional<std::int64_t> from);
+  // Of this output's steps from this one on.
+  std::vector<std::string> names_from(std::int64_t from, const std::set<std::string>& spared);
   void append(const std::string& records);
-  void record(std::vector<core::Outcome>& outcomes);
+  std::string record(std::vector<core::Outcome>& outcomes, bool may_retry);
   void remove_oldest();
+  // series_faults.cpp
+  bool has_its_name(const Doubt& doubt);
+  void withdraw(std::int64_t step);
+  void settle_doubts();
+  void adopt_fallback();
 
   FileSystem& files_;
   const config::Output& output_;
@@ -71,12 +98,15 @@ class Series {
   std::function<void()> check_seat_ = [] {};
   std::optional<std::int64_t> first_step_;
   bool has_superseded_ = false;
-  std::set<std::string> early_files_;  // our own partial ones, from before that
-  std::deque<Kept> kept_;              // the durable steps, if there is a keep_last
-  std::map<std::int64_t, core::Outcome> inherited_;
+  std::set<std::string> early_files_;               // our own partial ones, from before that
+  std::deque<Kept> kept_;                           // the durable steps, if there is a keep_last
+  std::map<std::int64_t, core::Outcome> recorded_;  // of this run, and so may come again
+  std::map<std::int64_t, Doubt> doubts_;
+  bool has_fallback_ = false;
+  bool is_stand_in_ = false;
   std::set<Path> stranded_;          // whole files and parts that could not be given their names
   std::optional<Departure> moving_;  // recorded, but not yet carried out
-  bool may_be_torn_ = false;
+  bool has_append_failed_ = false;
   std::string unrecorded_;
   std::vector<std::string> warnings_;
   XdmfFile xdmf_{files_, output_.directory, output_.name, warnings_};

@@ -66,7 +66,7 @@ void StepWriter::prepare(const WriteJob& job) {
       std::exchange(transport_, &job.contacts->transport()) != &job.contacts->transport()) {
     landing_ = nullptr;
   }
-  if (job.task.file.seat.kind == core::Seat::Kind::apart) {
+  if (job.task.file.seat.kind == core::Seat::Kind::apart || job.task.file.is_in_fallback) {
     backends_.files.make_directories(job.path.parent_path());
   }
 }
@@ -95,6 +95,10 @@ WriteResult StepWriter::work(const WriteJob& job) {
   } catch (const Unreachable& error) {
     worked.unreachable = error.member();
     worked.result.error = error.what();
+  } catch (const Error& error) {
+    worked.result.error = error.what();
+    if (error.status() == Status::storage && error.code() != 0)
+      worked.result.mishap = core::Mishap::error;
   } catch (const std::bad_alloc&) {
     worked.result.error = "the daemon is out of memory";
   } catch (const std::exception& error) {
@@ -112,7 +116,7 @@ FileStream::Means StepWriter::means_for(const WriteJob& job) {
   const config::Io io = job.config.daemon.io;
   Queue& queue = queues_[io];
   if (queue.queue == nullptr) queue.queue = backends_.make_queue(io, queue.refusal);
-  return {backends_.files, *queue.queue, staging_.bytes(), job.progress};
+  return {backends_.files, *queue.queue, staging_.bytes(), job.progress, &job.control.stir()};
 }
 
 void StepWriter::note_method(const WriteJob& job, const FileStream& stream, WriteResult& result) {

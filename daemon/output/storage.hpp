@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -80,5 +81,10 @@ class FileSystem {
   // Hands over the file piece by piece. False if it does not exist.
   virtual bool read(const Path& path, const std::function<void(std::string_view)>& take) = 0;
 };
+
+inline std::set<std::string> names_in(FileSystem& files, const Path& directory) {
+  const std::vector<std::string> names = files.list(directory);
+  return {names.begin(), names.end()};
+}
 
 }  // namespace offramp::output

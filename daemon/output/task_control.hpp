@@ -1,6 +1,7 @@
 // How the event loop and the worker that has a task reach each other.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <mutex>
@@ -24,8 +25,12 @@ class TaskControl {
   // The event loop may read them once the task has ended.
   Costs& costs() { return costs_; }
 
+  // Set by any sign of life. A task that gives none for long has stalled.
+  std::atomic<bool>& stir() { return has_stirred_; }
+
   // Throws Error once the task is cancelled.
   void check() {
+    has_stirred_ = true;
     const std::lock_guard lock(mutex_);
     if (is_cancelled_) throw Error(Status::storage, "the file was given up");
   }
@@ -35,7 +40,10 @@ class TaskControl {
     const Timer timer(costs_.parked_s);
     ask_(size_bytes, spool);
     std::unique_lock lock(mutex_);
+    is_parked_ = true;
     has_news_.wait(lock, [this] { return is_cancelled_ || answer_; });
+    has_stirred_ = true;
+    is_parked_ = false;
     const std::optional<core::action::Proceed> answer = std::exchange(answer_, std::nullopt);
     lock.unlock();
     check();
@@ -50,6 +58,8 @@ class TaskControl {
     has_news_.notify_one();
   }
 
+  bool take_stir() { return is_parked_ || has_stirred_.exchange(false); }
+
   void cancel() {
     const std::lock_guard lock(mutex_);
     is_cancelled_ = true;
@@ -63,6 +73,8 @@ class TaskControl {
   std::condition_variable has_news_;
   std::optional<core::action::Proceed> answer_;
   bool is_cancelled_ = false;
+  std::atomic<bool> has_stirred_ = false;
+  std::atomic<bool> is_parked_ = false;
 };
 
 }  // namespace offramp::output

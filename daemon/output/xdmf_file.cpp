@@ -34,6 +34,11 @@ std::int64_t step_of_line(std::string_view line) {
   return step;
 }
 
+bool is_here(const Manifest& manifest, std::int64_t step) {
+  const Manifest::Entry* entry = manifest.durable(step);
+  return entry != nullptr && entry->directory.empty();
+}
+
 // A last line that was cut short is left out.
 void read_lines(FileSystem& files, const Path& path,
                 const std::function<void(std::string_view)>& take) {
@@ -86,7 +91,7 @@ void XdmfFile::adopt(XdmfFile& other, const Manifest& manifest) {
   std::map<std::int64_t, std::string> lines;
   const auto take = [&](std::string_view line) {
     const std::int64_t step = step_of_line(line);
-    if (manifest.durable(step) != nullptr) lines.emplace(step, line);
+    if (is_here(manifest, step)) lines.emplace(step, line);
   };
   try {
     for_each_line(take);
@@ -98,6 +103,12 @@ void XdmfFile::adopt(XdmfFile& other, const Manifest& manifest) {
   unstored_ = std::move(lines);
   last_ = -1;  // they may belong between those in the file
   update(true);
+}
+
+bool XdmfFile::is_stale(const Manifest& manifest) {
+  bool is_stale = files_.read(backlog_path_, [](std::string_view) {});
+  for_each_line([&](std::string_view line) { is_stale |= !is_here(manifest, step_of_line(line)); });
+  return is_stale;
 }
 
 void XdmfFile::close() {

@@ -4,7 +4,8 @@
 // Copying a long series for every step would make steps ever slower. So new lines may wait in a
 // backlog beside the file, where they take no memory and outlast a crash.
 //
-// Nothing here throws or costs a step: a failure is a warning, and the next call tries again.
+// Unless it says so, nothing here throws or costs a step: a failure is a warning, and the next call
+// tries again.
 #pragma once
 
 #include <cstdint>
@@ -28,6 +29,10 @@ class XdmfFile {
   void keep_only(std::int64_t first, std::int64_t last);
   // Also lists those steps of another directory's file that are durable in this one's manifest.
   void adopt(XdmfFile& other, const Manifest& manifest);
+  // Unlists every step that the manifest does not have as durable in this directory.
+  void mend(const Manifest& manifest) { adopt(*this, manifest); }
+  // Whether mend would change the file. Throws Error.
+  bool is_stale(const Manifest& manifest);
   // Brings in the backlog.
   void close();
 

@@ -18,8 +18,9 @@ wire::Table flat(const core::Table& table) {
   return {flat(table.region), table.member, table.entries};
 }
 wire::FileId flat(const core::FileId& file) {
-  return {file.step, file.output, file.epoch, file.seat.leader,
-          static_cast<std::uint8_t>(file.seat.kind)};
+  return {file.step,           file.output,  file.epoch,
+          file.seat.leader,    file.attempt, static_cast<std::uint8_t>(file.seat.kind),
+          file.is_in_fallback, file.is_last};
 }
 wire::Signal flat(const core::Signal& signal) {
   return {signal.serial, signal.step, signal.event, signal.member, signal.rank};
@@ -164,7 +165,7 @@ class Packer {
     const core::PartResult& result = m.result;
     return wire::CreateDone(b_, at(flat(m.file)), m.index, m.is_carry, text(result.error),
                             flat_list(result.tiles), list(result.faults), flat_list(result.extents),
-                            result.busy_s);
+                            result.busy_s, static_cast<std::uint8_t>(result.mishap));
   }
   Offset<wire::Pressed> pack(const message::Pressed& m) {
     return wire::CreatePressed(b_, m.through, m.holds_solver);
@@ -372,7 +373,8 @@ class Unpacker {
         unpack(*m->file()),
         m->index(),
         m->is_carry(),
-        {m->error()->str(), list(m->tiles()), list(m->faults()), list(m->extents()), m->busy_s()}};
+        {m->error()->str(), list(m->tiles()), list(m->faults()), list(m->extents()), m->busy_s(),
+         up_to(core::Mishap::stall, m->mishap())}};
   }
 
   template <typename T>
@@ -392,10 +394,10 @@ class Unpacker {
     return {member(table.member()), unpack(table.region()), table.entries()};
   }
   core::FileId unpack(const wire::FileId& file) const {
-    return {file.output(),
-            file.step(),
-            file.epoch(),
-            {up_to(core::Seat::Kind::apart, file.seat()), member(file.leader())}};
+    return {file.output(),  file.step(),
+            file.epoch(),   {up_to(core::Seat::Kind::apart, file.seat()), member(file.leader())},
+            file.attempt(), file.is_in_fallback(),
+            file.is_last()};
   }
   core::Signal unpack(const wire::Signal& signal) const {
     return {signal.event(), member(signal.member()), signal.serial(), signal.rank(), signal.step()};

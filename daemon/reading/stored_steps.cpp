@@ -75,8 +75,8 @@ struct StoredSteps::State {
   std::set<std::string> runs = {};          // that had records at the start
   std::int64_t last_step = -1;
   std::uint64_t skipped_count = 0;
-  Manifest manifest = {};  // as last read
-  std::optional<std::uint64_t> manifest_bytes = {};
+  Manifest manifest = {};                                                      // as last read
+  std::optional<std::pair<std::uint64_t, std::uint64_t>> manifest_bytes = {};  // and its fallback's
   std::shared_ptr<const core::Step> catalogued = {};
   std::shared_ptr<const Catalogue> catalogue = {};
 
@@ -85,13 +85,17 @@ struct StoredSteps::State {
     const output::Path path = output::manifest_path(choice.directory, choice.output);
     std::error_code ignored;
     const std::uint64_t size_bytes = file_size(path, ignored);
-    if (size_bytes == manifest_bytes) return;
+    const std::uint64_t fallback_size_bytes =
+        manifest.fallback
+            ? file_size(output::manifest_path(manifest.fallback->directory, choice.output), ignored)
+            : 0;
+    if (std::pair(size_bytes, fallback_size_bytes) == manifest_bytes) return;
     manifest = output::read_manifest(backends.files, choice.directory, choice.output);
     if (!manifest.damaged_lines.empty()) {
       throw Error(Status::storage, fmt::format("{} is damaged in line {}", path.string(),
                                                manifest.damaged_lines.front()));
     }
-    manifest_bytes = size_bytes;
+    manifest_bytes = {size_bytes, fallback_size_bytes};
   }
 
   void check_record(const Manifest::Entry& entry) {
@@ -99,7 +103,7 @@ struct StoredSteps::State {
     const std::int64_t step = entry.outcome.step;
     const Manifest::Entry* now = manifest.durable(step);
     if (now != nullptr && now->run == entry.run) return;
-    const std::string path = (choice.directory / entry.file).string();
+    const std::string path = (choice.directory / entry.path()).string();
     if (std::any_of(manifest.entries.begin(), manifest.entries.upper_bound(step),
                     [&](const auto& other) { return !runs.contains(other.second.run); })) {
       throw Error(Status::storage,
@@ -115,8 +119,8 @@ struct StoredSteps::State {
     try {
       for (const output::ListedFile& file : output::files_of(entry))
         check_size(choice.directory / file.name, file.size_bytes);
-      stored =
-          std::make_shared<StoredStep>(backends, choice.directory / entry.file, entry.outcome.step);
+      stored = std::make_shared<StoredStep>(backends, choice.directory / entry.path(),
+                                            entry.outcome.step);
     } catch (const Error&) {
       check_record(entry);
       throw;

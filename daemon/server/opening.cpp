@@ -347,6 +347,7 @@ void Server::settle(const config::Daemon& wanted, const std::string& run_name) {
   workspace_bytes_ =
       std::min(writers * output::StepWriter::workspace_bytes, wanted.arena_bytes / 8);
   core_.emplace(core::Resources{wanted.arena_bytes - workspace_bytes_, writers});
+  writer_count_ = writers;
   while (idle_writers_.size() < writers) {
     idle_writers_.push_back(std::make_shared<output::StepWriter>(backends_));
   }

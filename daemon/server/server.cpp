@@ -130,12 +130,18 @@ int Server::wait_ms() {
 }
 
 bool Server::should_leave() {
-  if (!runs_.empty() || !meetings_.empty() || !workers_.is_idle() || network_.is_lingering()) {
+  if (!runs_.empty() || !meetings_.empty() || workers_.job_count() > abandoned_count() ||
+      network_.is_lingering()) {
     return false;
   }
   if (is_draining_) return true;
   return options_.on_demand && clients_.empty() &&
          (was_greeted_ || os::now_s() >= started_s_ + first_client_s);
+}
+
+void Server::remove_files() {
+  const Listener closed = std::move(listener_);
+  exporter_.remove_files();
 }
 
 void Server::accept_clients() {

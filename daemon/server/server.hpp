@@ -60,6 +60,10 @@ class Server {
 
   // Returns when the daemon should leave: false if any step was lost.
   bool serve();
+  // Writes that storage has stalled and that were given up. The destructor would wait for them.
+  std::size_t abandoned_count() const;
+  // For leaving without the destructor.
+  void remove_files();
 
  private:
   struct Client {
@@ -250,6 +254,7 @@ class Server {
   void act(core::action::Work& order);
   void act(core::action::Proceed& answer);
   void act(core::action::Cancel& order);
+  void act(core::action::Look& order);
   void act(core::action::Discard& order);
   void discard(const std::shared_ptr<output::RunOutputs>& outputs, const core::FileId& file);
   void act(core::action::Publish& order);
@@ -348,6 +353,7 @@ class Server {
   std::deque<core::Event> events_;
   bool is_feeding_ = false;
   std::vector<std::shared_ptr<output::StepWriter>> idle_writers_;
+  std::size_t writer_count_ = 0;
 
   double started_s_;
   double next_beat_s_ = 0;

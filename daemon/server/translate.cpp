@@ -106,7 +106,8 @@ std::optional<core::Event> to_event(core::ClientId client, const wire::Message& 
     return event::Signalled{client, signal->event()->str(), signal->step()};
   }
   if (const auto* bind = message.body_as_Bind()) return event::Bind{asker, bind->event()->str()};
-  if (const auto* begun = message.body_as_AwaitChanges()) return event::AwaitChanges{asker, begun->step()};
+  if (const auto* begun = message.body_as_AwaitChanges())
+    return event::AwaitChanges{asker, begun->step()};
   if (message.body_as_AwaitRoom() != nullptr) return event::AwaitRoom{asker};
   if (message.body_as_Close() != nullptr) return event::Close{asker};
   return std::nullopt;
@@ -122,7 +123,9 @@ core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup&
          output.priority, output.compress != config::Codec::none,
          output.compress == config::Codec::automatic, output.compress_on == config::Side::node,
          output.layout == config::Layout::per_node,
-         outputs.stripes_bytes().at(policy.outputs.size()), output.on, output.sheds, !output.when.empty()});
+         outputs.stripes_bytes().at(policy.outputs.size()), output.on, output.sheds,
+         !output.when.empty(), output.retry_timeout_s, output.stall_timeout_s,
+         outputs.fallback_of(output).string()});
   }
   const operators::Appetite appetite = operators::appetite_of(config);
   policy.analysis = {.patterns = appetite.patterns,
@@ -135,7 +138,9 @@ core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup&
     policy.filters.push_back({filter.name, filter.sinks, filter.on == config::Side::stager});
   }
   const config::Stream& stream = config.stream;
-  policy.stream = {static_cast<std::uint32_t>(stream.is_enabled ? stream.wait_for_readers : 0), stream.wait_timeout_s, static_cast<std::size_t>(stream.queue), stream.share, stream.linger_s};
+  policy.stream = {static_cast<std::uint32_t>(stream.is_enabled ? stream.wait_for_readers : 0),
+                   stream.wait_timeout_s, static_cast<std::size_t>(stream.queue), stream.share,
+                   stream.linger_s};
   for (const auto& [name, scope] : config.events) policy.events.push_back({name, scope});
 
   policy.has_roles = daemon.analysis_cores > 0;
@@ -153,18 +158,23 @@ core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup&
 
 void send_config(Connection& connection, std::uint32_t question, const config::Config& config,
                  const core::RunPolicy& policy) {
-  const auto send_sink = [&](std::uint32_t number, const core::OutputPolicy& sink, const std::string& patterns) {
+  const auto send_sink = [&](std::uint32_t number, const core::OutputPolicy& sink,
+                             const std::string& patterns) {
     connection.send(question, [&](Builder& builder) {
-      return wire::CreateOutputDirect(builder, sink.name.c_str(), patterns.size() > proto::max_pattern_bytes ? "*" : patterns.c_str(), sink.every, sink.skips,
-                                      static_cast<std::uint8_t>(number), sink.on.c_str(), sink.is_triggered);
+      return wire::CreateOutputDirect(
+          builder, sink.name.c_str(),
+          patterns.size() > proto::max_pattern_bytes ? "*" : patterns.c_str(), sink.every,
+          sink.skips, static_cast<std::uint8_t>(number), sink.on.c_str(), sink.is_triggered);
     });
   };
   for (std::uint32_t i = 0; i < policy.outputs.size(); ++i) {
     std::vector<config::Filter> filters;
-    std::ranges::copy_if(config.filters, std::back_inserter(filters),
-                         [&](const config::Filter& filter) { return (filter.sinks & output_bit(i)) != 0; });
+    std::ranges::copy_if(
+        config.filters, std::back_inserter(filters),
+        [&](const config::Filter& filter) { return (filter.sinks & output_bit(i)) != 0; });
     const std::string& patterns = policy.outputs[i].patterns;
-    send_sink(i, policy.outputs[i], filters.empty() ? patterns : operators::inputs_of(config, filters, patterns));
+    send_sink(i, policy.outputs[i],
+              filters.empty() ? patterns : operators::inputs_of(config, filters, patterns));
   }
   send_sink(analysis_sink, policy.analysis, policy.analysis.patterns);
   send_sink(stream_sink, {.every = 0, .skips = true}, "");

@@ -40,6 +40,9 @@ void Server::act(action::Work& order) {
   if (std::holds_alternative<core::task::Refine>(order.task.what)) return refine(order);
   Run& run = runs_.at(order.run);
   ++run.writing_count;
+  // A task that is benched has kept its writer.
+  if (idle_writers_.empty())
+    idle_writers_.push_back(std::make_shared<output::StepWriter>(backends_));
   // The one used last has warm buffers; the others may never need any.
   std::shared_ptr<output::StepWriter> writer = std::move(idle_writers_.back());
   idle_writers_.pop_back();
@@ -58,7 +61,7 @@ void Server::act(action::Work& order) {
     result.worked.task = order.id;
     return [this, writer, outputs, result, control, id = order.run, file = order.task.file] {
       monitor_.see_work(id, file.step, control->costs(), os::now_s());
-      idle_writers_.push_back(writer);
+      if (idle_writers_.size() < writer_count_) idle_writers_.push_back(writer);
       controls_.erase(result.worked.task);
       if (const auto found = runs_.find(id); found != runs_.end()) {
         Run& written = found->second;
@@ -87,6 +90,16 @@ void Server::act(action::Cancel& order) {
   }
 }
 
+void Server::act(action::Look& order) {
+  if (const auto found = controls_.find(order.task); found != controls_.end()) {
+    feed(event::Looked{order.task, found->second->take_stir()});
+  }
+}
+
+std::size_t Server::abandoned_count() const {
+  return core_ ? core_->abandoned_count() : 0;
+}
+
 void Server::act(action::Discard& order) {
   discard(runs_.at(order.run).outputs, order.file);
 }
@@ -105,16 +118,17 @@ void Server::discard(const std::shared_ptr<output::RunOutputs>& outputs, const c
 void Server::act(action::Publish& order) {
   workers_.submit([this, order, outputs = runs_.at(order.run).outputs]() mutable -> Completion {
     std::vector<std::string> warnings;
+    event::Published published;
     try {
-      warnings = outputs->publish(order);
+      published = outputs->publish(order, warnings);
     } catch (const output::Deposed& error) {
       return [this, order, reason = std::string(error.what())] {
         feed(event::Unreachable{order.run, order.seat.leader, reason});
       };
     }
-    return [this, order, warnings] {
-      warn_once(order.run, warnings);
-      feed(event::Published{order.run, order.output, order.seat, order.outcomes});
+    return [this, published, warnings] {
+      warn_once(published.run, warnings);
+      feed(published);
     };
   });
 }
@@ -129,7 +143,8 @@ void Server::act(action::RunDeserted& deserted) {
 void Server::act(action::CloseOutputs& order) {
   note_leading(runs_.at(order.run));
   workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs,
-                   doorway = runs_.at(order.run).doorway, save_trace = trace_saver(order.run, true)]() -> Completion {
+                   doorway = runs_.at(order.run).doorway,
+                   save_trace = trace_saver(order.run, true)]() -> Completion {
     doorway->close();
     save_trace();  // so that it is whole when the ranks' close returns
     const std::string fault = outputs->close();

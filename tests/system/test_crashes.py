@@ -2,20 +2,20 @@
 
 import contextlib
 import os
-import resource
 import shutil
 import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.daemons import stalled, stopped, wait_for_log, wait_for_waiting_ranks
+from support.daemons import disk_full_at, stalled, stopped, wait_for_log, wait_for_waiting_ranks
 from support.data import assert_same, noise, states, step_file, stored
 from support.ranks import DAEMON, OK, PARTIAL, STORAGE, TIMEOUT, Failure, Job, fails
 from support.sandbox import wait_until
 
 COUNT = 2**17  # 1 MiB of float64
 IMPATIENT = '[daemon]\nclose_timeout = "300ms"\n'
+NO_RETRY = '[output]\nretry_timeout = "1ms"\n'
 # Otherwise mpirun ends the other ranks before they can show what they would do.
 SURVIVE = {"OMPI_MCA_orte_enable_recovery": "1", "OMPI_MCA_async_mpi_finalize": "1"}
 
@@ -200,19 +200,11 @@ def test_a_daemon_that_stays_stopped_is_given_up_after_close_timeout(sandbox):
     assert_whole(sandbox, 1, 0)
 
 
-@contextlib.contextmanager
-def disk_full_at(pid, size_bytes):
-    """No file of this process grows beyond this size."""
-    limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, (size_bytes, limits[1]))
-    yield
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
-
-
 @pytest.mark.parametrize("io", ["auto", "posix"])
 def test_a_disk_that_fills_in_mid_step_reaches_the_program_and_the_exit_status(sandbox, io):
     words = "step 1 of output 'sim' is lost", "sim-00000001.h5", "File too large"
-    with Job(sandbox, 2, prefix=[sandbox.bin / "offramp", "run", "--io", io, "--"]) as job:
+    prefix = [sandbox.bin / "offramp", "run", "--io", io, "--"]
+    with Job(sandbox, 2, config=NO_RETRY, prefix=prefix) as job:
         write_steps(job, 0)
         job.each(lambda rank: rank.flush(-1.0))
         with disk_full_at(sandbox.status()["pid"], 1_500_000):
@@ -236,7 +228,7 @@ def test_a_disk_that_fills_within_a_manifest_record_leaves_a_readable_manifest(s
     manifest = sandbox.dir / "sim-output/sim.manifest.jsonl"
     manifest.parent.mkdir()
     manifest.write_text("\n" * 3_000_000)  # so that it is the largest file
-    with Job(sandbox) as job:
+    with Job(sandbox, config=NO_RETRY) as job:
         with (
             disk_full_at(sandbox.status()["pid"], 3_000_040),
             fails(STORAGE, "step 0", "sim.manifest.jsonl", "File too large"),
@@ -261,7 +253,7 @@ def test_a_scratch_file_that_cannot_grow_is_an_error_of_that_write_and_no_signal
 
 
 def test_an_output_directory_that_is_removed_in_mid_run_is_an_error(sandbox):
-    with Job(sandbox) as job:
+    with Job(sandbox, config=NO_RETRY) as job:
         shutil.rmtree(sandbox.dir / "sim-output")
         with fails(STORAGE, "step 0", "sim-output", "No such file"):
             write_steps(job, 0)

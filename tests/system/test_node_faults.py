@@ -227,7 +227,7 @@ def test_a_directory_that_one_node_does_not_share_is_found_at_open(sandbox):
 
 def test_one_nodes_storage_error_fails_the_step_on_all_and_the_run_goes_on(sandbox):
     prlimit = shutil.which("prlimit")
-    with cluster(sandbox, "ab") as job:
+    with cluster(sandbox, "ab", '[output]\nretry_timeout = "1ms"\n') as job:
         field = Field(job, [0, 300, 600], [0, 2000])
         pid = str(pids(sandbox)["b"])
         subprocess.run([prlimit, "--pid", pid, "--fsize=6000000:"], check=True)

@@ -12,6 +12,7 @@ import h5py
 import hdf5plugin  # noqa: F401
 import numpy as np
 import pytest
+from support.daemons import disk_full_at
 from support.data import FILL, assert_same, boxes, noise, slices, states, step_file, stored
 from support.nodes import Field, cluster, pids
 from support.ranks import ARGUMENT, JOINED, PARTIAL, PER_RANK, STORAGE, Failure, Job, fails
@@ -350,14 +351,13 @@ def test_a_node_that_is_left_alone_rescues_its_part_with_an_index(sandbox):
 
 def test_a_step_whose_part_cannot_be_written_fails_and_leaves_nothing(sandbox):
     output = sandbox.dir / "sim-output"
-    with cluster(sandbox, "ab", PER_NODE) as job:
+    with cluster(sandbox, "ab", PER_NODE + 'retry_timeout = "1ms"\n') as job:
         field = Field(job, [0, 100, 200], [0, 500])
         field.step(0)
         job.each(lambda rank: rank.flush(-1.0))
-        folder = parts(output, 0)[0].parent.name.replace("-00000000.", "-00000001.")
-        (output / f".{folder}.tmp/part-1.h5").mkdir(parents=True)
-        field.step(1)
-        job.all_fail(lambda rank: rank.flush(-1.0), STORAGE, "on node b", "part-1.h5")
+        with disk_full_at(pids(sandbox)["b"], 100_000):
+            field.step(1)
+            job.all_fail(lambda rank: rank.flush(-1.0), STORAGE, "on node b", "part-1.h5")
         job.each(close_after_a_loss)
     sandbox.wait_for_daemons_to_leave()
     assert states(sandbox) == {0: "durable", 1: "failed"}

@@ -2,8 +2,9 @@ add_subdirectory(page)
 
 add_executable(offramp_command
   check.cpp children.cpp control.cpp daemons.cpp directory.cpp doctor.cpp doctor_node.cpp
-  doctor_slurm.cpp doctor_storage.cpp drain.cpp gallery.cpp inspect.cpp logs.cpp main.cpp merge.cpp print.cpp
-  report.cpp run.cpp slurm.cpp status.cpp steer.cpp terminal.cpp top.cpp verdict.cpp watch.cpp)
+  doctor_slurm.cpp doctor_storage.cpp drain.cpp gallery.cpp inspect.cpp logs.cpp main.cpp merge.cpp
+  print.cpp recover.cpp report.cpp run.cpp slurm.cpp status.cpp steer.cpp terminal.cpp top.cpp
+  verdict.cpp watch.cpp)
 set_target_properties(offramp_command PROPERTIES OUTPUT_NAME offramp)
 target_link_libraries(offramp_command PRIVATE
   offramp_allocation offramp_codecs offramp_config offramp_hdf5 offramp_http offramp_manual

@@ -26,6 +26,7 @@ int check(const std::filesystem::path& config, const std::string& run_name, cons
           bool as_json);
 int ls(const std::filesystem::path& directory, bool as_json);
 int verify(const std::filesystem::path& directory, bool as_json);
+int recover(const std::filesystem::path& directory, bool only_looks, bool as_json);
 // With no destination, it is beside the directory.
 int merge(const std::filesystem::path& directory, std::filesystem::path destination, bool as_json);
 int doctor(const std::filesystem::path& directory, const Flags& flags, bool as_json);

@@ -21,10 +21,12 @@ using output::Manifest;
 // For a run to finish the record that it is writing.
 constexpr useconds_t moment_us = 500'000;
 
+// name is as Entry::path.
 bool lists(const Manifest& manifest, std::int64_t step, const std::string& name) {
   const auto [first, last] = manifest.entries.equal_range(step);
   return std::any_of(first, last, [&](const auto& entry) {
-    return entry.second.file == name || entry.second.outcome.parts.folder == name;
+    return entry.second.path() == name ||
+           (entry.second.directory.empty() && entry.second.outcome.parts.folder == name);
   });
 }
 
@@ -139,7 +141,7 @@ bool Directory::examine(const std::string& output, const Manifest::Entry& entry,
     examine(*files_);
   } catch (const Error& error) {
     if (!is_being_written() ||
-        lists(output::read_manifest(*files_, path_, output), entry.outcome.step, entry.file)) {
+        lists(output::read_manifest(*files_, path_, output), entry.outcome.step, entry.path())) {
       problems.emplace_back(error.what());
       return false;
     }
@@ -182,8 +184,8 @@ int ls(const std::filesystem::path& directory, bool as_json) {
       const core::Outcome& outcome = entry.outcome;
       Json step{{"step", number}, {"time", outcome.time}, {"state", name_of(outcome.state)}};
       if (!outcome.reason.empty()) step["reason"] = outcome.reason;
-      if (const output::Path file = directory / entry.file; !entry.file.empty()) {
-        step["file"] = entry.file;
+      if (const output::Path file = directory / entry.path(); !entry.file.empty()) {
+        step["file"] = entry.path().string();
         const std::vector<output::ListedFile> listed = output::files_of(entry);
         step["bytes"] = total_bytes(entry);
         if (listed.size() > 1) step["parts"] = listed.size() - 1;

@@ -94,9 +94,11 @@ class Operations {
     command->add_option("EVENT", steer_.name, "Its name")->required();
     add_run_flags(*command);
 
-    command = define("set", "Change a parameter or an output's frequency, at the same step on all ranks",
-                     [this](bool as_json) { return cli::steer("set", steer_, as_json); });
-    command->add_option("PARAMETER", steer_.name, "One of the config's, or output.NAME.every")->required();
+    command =
+        define("set", "Change a parameter or an output's frequency, at the same step on all ranks",
+               [this](bool as_json) { return cli::steer("set", steer_, as_json); });
+    command->add_option("PARAMETER", steer_.name, "One of the config's, or output.NAME.every")
+        ->required();
     command->add_option("VALUE", steer_.value, "A number")->required();
     add_run_flags(*command);
 
@@ -141,10 +143,12 @@ class Operations {
   }
   void add_run_flags(CLI::App& command) {
     add_job(command, steer_.job, "Only this job's runs");
-    command.add_option("--run", steer_.run, "Its name, id or output directory, if there are several")
+    command
+        .add_option("--run", steer_.run, "Its name, id or output directory, if there are several")
         ->type_name("RUN")
         ->check(judge_name);
-    command.footer("Run it on any node of the job, such as with `srun --jobid JOB --overlap -N1 -n1`.");
+    command.footer(
+        "Run it on any node of the job, such as with `srun --jobid JOB --overlap -N1 -n1`.");
   }
   void add_drain_flags(CLI::App& command) {
     add_job(command, drain_.job, "The job, if not this shell's");
@@ -233,7 +237,10 @@ int dispatch(int argc, char** argv, bool& as_json) {
   CLI::App* ls = add("ls", "List a directory's steps, their state and their variables");
   CLI::App* verify = add("verify", "Check every file against the manifest and its checksums");
   CLI::App* merge = add("merge", "Copy a directory, making one real file of each per-node step");
-  for (CLI::App* reader : {ls, verify, merge})
+  CLI::App* recover = add("recover", "Tidy a directory after a crash, and say what is there");
+  bool only_looks = false;
+  recover->add_flag("-n,--dry-run", only_looks, "Only say what would be done");
+  for (CLI::App* reader : {ls, verify, merge, recover})
     reader->add_option("DIRECTORY", path, "An output's directory")->required();
   std::string destination;
   merge->add_option("DESTINATION", destination, "By default DIRECTORY-merged");
@@ -263,6 +270,7 @@ int dispatch(int argc, char** argv, bool& as_json) {
   if (merge->parsed()) return cli::merge(path, destination, as_json);
   if (reporter->parsed()) return cli::report_run(shown, as_json);
   if (watch->parsed()) return cli::watch_run(shown, as_json);
+  if (recover->parsed()) return cli::recover(path, only_looks, as_json);
   if (ls->parsed()) return cli::ls(path, as_json);
   return cli::verify(path, as_json);
 }

@@ -72,9 +72,15 @@ class Merger {
       // A failure here ends the merge, as it may leave half a line.
       if (!record.empty()) files_->append(manifest, record);
     }
-    output::XdmfFile theirs(*files_, from_, name, source.problems);
-    output::XdmfFile(*files_, to_, name, source.problems)
-        .adopt(theirs, output::read_manifest(*files_, to_, name));
+    std::set<Path> directories{from_};
+    for (const auto& [step, entry] : source.outputs.at(name).entries) {
+      if (!entry.directory.empty()) directories.insert(entry.directory);
+    }
+    for (const Path& directory : directories) {
+      output::XdmfFile theirs(*files_, directory, name, source.problems);
+      output::XdmfFile(*files_, to_, name, source.problems)
+          .adopt(theirs, output::read_manifest(*files_, to_, name));
+    }
   }
 
   std::uint64_t merged_count = 0;
@@ -109,6 +115,7 @@ class Merger {
       } else {
         copy(entry, temporary);
       }
+      entry.directory.clear();
       give_name(temporary, entry);
     } catch (const std::exception& error) {
       files_->remove(temporary);
@@ -124,7 +131,7 @@ class Merger {
     output::verify_file(*files_, from_, entry);
     FileStream stream({*files_, *queue_, staging_.bytes(), progress_}, temporary, false);
     stream.begin_extent(output::head_bytes, total_bytes(entry));
-    output::FileLayout layout = format_->merge(from_ / entry.file, stream);
+    output::FileLayout layout = format_->merge(from_ / entry.path(), stream);
     layout.data_end = stream.position();
     const output::Metadata metadata = format_->describe(layout);
     stream.copy(metadata.tail);
@@ -138,7 +145,7 @@ class Merger {
     FileStream stream({*files_, *queue_, staging_.bytes(), progress_}, temporary, false);
     stream.begin_extent(output::head_bytes, entry.outcome.file_bytes);
     std::string head;
-    files_->read(from_ / entry.file, [&](std::string_view piece) {
+    files_->read(from_ / entry.path(), [&](std::string_view piece) {
       const std::size_t size = std::min(piece.size(), output::head_bytes - head.size());
       head += piece.substr(0, size);
       stream.copy(std::as_bytes(std::span(piece.substr(size))));

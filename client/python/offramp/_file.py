@@ -39,7 +39,7 @@ class StepFile:
     @property
     def path(self) -> Path:
         assert self.record.file is not None
-        return self.manifest.path.with_name(self.record.file)
+        return self.manifest.path.parent / (self.record.directory or "") / self.record.file
 
     def open(self, verify: bool = False, check_parts: bool = True) -> h5py.File:
         """Opens the file, or raises an error that names it. verify checks its CRC too.

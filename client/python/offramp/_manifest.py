@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,11 +10,12 @@ from ._errors import ArgumentError, NotFoundError, StorageError, UnsupportedErro
 
 FORMAT = 1
 _SUFFIX = ".manifest.jsonl"
+_WORTH = {"durable": 2, "partial": 1}
 
 
 class ListedFile(NamedTuple):
     name: str
-    """Relative to the manifest's directory."""
+    """Relative to the directory of the step's file."""
     size_bytes: int
     crc32: int
 
@@ -37,6 +38,10 @@ class Record:
     """The files that hold a per-node step's arrays. `file` is then their index."""
     _line: bytes = field(repr=False)
     _offset: int = field(repr=False)
+    directory: str | None = None
+    """The folder in the fallback that has the file, if it is not beside the manifest."""
+    _source: "Snapshot | None" = field(default=None, repr=False)
+    """That folder's manifest, if the record was read there."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +53,14 @@ class Snapshot:
 
     def fate(self, record: Record) -> str | None:
         """What has ended a record since: "remove", "supersede" or "replace". None if nothing."""
+        if record._source and (
+            fate := record._source.fate(replace(record, directory=None, _source=None))
+        ):
+            return fate
         try:
             with self.path.open("rb") as manifest:
                 manifest.seek(record._offset)
-                if manifest.read(len(record._line)) != record._line:
+                if not record._source and manifest.read(len(record._line)) != record._line:
                     return "replace"
                 manifest.seek(self.size_bytes)
                 news = manifest.read()
@@ -89,8 +98,46 @@ def output_of(manifest: Path) -> str:
     return manifest.name.removesuffix(_SUFFIX)
 
 
+class _Reading(NamedTuple):
+    snapshot: Snapshot
+    records: list[Record]
+    fallback: dict[str, Any] | None
+    """The record of a fallback whose own records this manifest has yet to take over."""
+    lowest_from: int | None
+
+
 def read_series(path: Path) -> tuple[Snapshot, list[Record]]:
     """The record that counts for each step, in the order of the steps."""
+    snapshot, records, fallback, _ = _read(path)
+    if fallback:
+        records = _with_fallback(records, fallback["run"], Path(fallback["directory"]) / path.name)
+    series: dict[int, Record] = {}
+    for record in records:
+        earlier = series.get(record.number)
+        if earlier is None or earlier.state != "durable" or record.state == "durable":
+            series[record.number] = record
+    return snapshot, [series[number] for number in sorted(series)]
+
+
+def _with_fallback(records: list[Record], run: str, path: Path) -> list[Record]:
+    """Where both have a record of a step, the better outcome counts, and else the first's."""
+    try:
+        other = _read(path)
+    except StorageError as error:
+        if isinstance(error.__cause__, FileNotFoundError):  # the run has had no need of it
+            return records
+        raise
+    if other.lowest_from is not None:
+        records = [each for each in records if each.run == run or each.number < other.lowest_from]
+    worth = {each.number: _WORTH.get(each.state, 0) for each in records if each.run == run}
+    return records + [
+        replace(each, directory=str(path.parent), _source=other.snapshot)
+        for each in other.records
+        if _WORTH.get(each.state, 0) > worth.get(each.number, -1)
+    ]
+
+
+def _read(path: Path) -> _Reading:
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -99,31 +146,36 @@ def read_series(path: Path) -> tuple[Snapshot, list[Record]]:
     records: dict[int, Record] = {}
     offsets_by_file: dict[str | None, list[int]] = {}
     size_bytes = 0
+    fallback = None
+    froms = []
     for offset, line, entry in _entries(content, path, 0):
         size_bytes = offset + len(line) + 1
         if entry["event"] == "step":
             records[offset] = _record(entry, line, offset)
-            offsets_by_file.setdefault(entry.get("file"), []).append(offset)
+            if "directory" not in entry:
+                offsets_by_file.setdefault(entry.get("file"), []).append(offset)
+        elif entry["event"] == "fallback":
+            fallback = entry
+        elif entry["event"] == "fallback_end" and fallback and fallback["run"] == entry.get("run"):
+            fallback = None
         elif entry["event"] == "supersede":
+            if entry.get("from") is not None:
+                froms.append(entry["from"])
             records = {at: record for at, record in records.items() if not _ends(entry, record)}
         elif entry["event"] == "remove":
             # There may be one of these for every step, so it must not cost a pass over them all.
             for name in entry["files"]:
                 for at in offsets_by_file.pop(name, ()):
                     records.pop(at, None)
-
-    series: dict[int, Record] = {}
-    for record in records.values():
-        earlier = series.get(record.number)
-        if earlier is None or earlier.state != "durable" or record.state == "durable":
-            series[record.number] = record
-    return Snapshot(path, size_bytes), [series[number] for number in sorted(series)]
+    return _Reading(
+        Snapshot(path, size_bytes), list(records.values()), fallback, min(froms, default=None)
+    )
 
 
 def _ends(entry: dict[str, Any], record: Record) -> bool:
     if entry["event"] not in ("supersede", "remove"):
         return False
-    if record.file in entry["files"]:
+    if record.directory is None and record.file in entry["files"]:
         return True
     first = entry.get("from") if entry["event"] == "supersede" else None
     return first is not None and record.run != entry["run"] and record.number >= first
@@ -179,6 +231,10 @@ def _fault(entry: dict[str, Any]) -> str | None:
             wanted |= {"file": str, "bytes": int, "crc32": str}
         if "parts" in entry:
             wanted |= {"folder": str, "parts": list}
+        if "directory" in entry:
+            wanted |= {"directory": str}
+    elif event == "fallback":
+        wanted |= {"run": str, "directory": str}
     elif event in ("supersede", "remove"):
         wanted |= {"run": str, "files": list, "from": (int, type(None))}
     for key, kind in wanted.items():
@@ -188,6 +244,8 @@ def _fault(entry: dict[str, Any]) -> str | None:
         return "has no valid 'files'"
     if any("/" in entry[key] or "\0" in entry[key] for key in ("file", "folder") if key in wanted):
         return "names a file outside its directory"
+    if "directory" in wanted and (entry["directory"][:1] != "/" or "\0" in entry["directory"]):
+        return "has no valid 'directory'"
     if "file" in wanted and not _is_crc32(entry["crc32"]):
         return "has no valid 'crc32'"
     if "parts" in wanted and not all(map(_is_part, entry["parts"])):
@@ -224,4 +282,5 @@ def _record(entry: dict[str, Any], line: bytes, offset: int) -> Record:
         ),
         _line=line,
         _offset=offset,
+        directory=entry.get("directory"),
     )

@@ -27,7 +27,8 @@ auto fields(const Daemon& d) {
 auto fields(const Output& o) {
   return std::tie(o.name, o.directory, o.patterns, o.every, o.when_full, o.layout, o.compress,
                   o.level, o.lossy, o.lossless, o.keep_last, o.priority, o.xdmf, o.compress_on,
-                  o.stripe_bytes, o.on, o.when, o.sheds);
+                  o.stripe_bytes, o.on, o.when, o.sheds, o.fallback, o.retry_timeout_s,
+                  o.stall_timeout_s);
 }
 
 auto fields(const Declaration& d) {
@@ -155,7 +156,8 @@ TEST(Json, HasTheSameKeysWithPlainNumbersAndPaths) {
       R"("parameters": {}, "attributes": {"a": ["nan", 1.0], "b": "\""}, "groups": {}, )"
       R"("meshes": {}, "variables": {"u": {"type": "int32", "shape": ["joined", 3]}}, )"
       R"("events": {}, )"
-      R"("output": [{"name": "sim", "directory": "/run/$", "variables": ["*"], "every": 1, )"
+      R"("output": [{"name": "sim", "directory": "/run/$", )"
+      R"("retry_timeout": 120.0, "stall_timeout": 60.0, "variables": ["*"], "every": 1, )"
       R"("shed": false, "when_full": "block", "layout": "shared", "compress": "none", )"
       R"("compress_on": "stager", "level": 1, )"
       R"("narrow": false, "lossless": false, "keep_last": 0, "priority": 1, "xdmf": true}], )"

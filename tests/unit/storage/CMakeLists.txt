@@ -1,3 +1,7 @@
 offramp_unit_test(storage
   SOURCES file_stream_test.cpp series_test.cpp
   USES offramp_output)
+
+offramp_unit_test(storage_faults
+  SOURCES faults_test.cpp
+  USES offramp_output offramp_codecs offramp_hdf5 offramp_config)

@@ -1,0 +1,64 @@
+// What a leader knows of an output's storage: where the next file should go, when a write that
+// failed is tried again, and when to give up.
+//
+// An outage lasts from a fault until the next file is published, or until steps have stopped
+// failing for want of any. The time for which steps are kept waiting belongs to the output and not
+// to each step. Outages use it up, and it grows back at a tenth of the clock's rate. Without it a
+// step gets one try in each directory.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <optional>
+
+#include "daemon/core/work.hpp"
+
+namespace offramp::core {
+
+class Patience {
+ public:
+  // The directories in which a step has met a fault. Here, and below, true is the fallback.
+  using Tried = std::bitset<2>;
+
+  Patience(double retry_timeout_s, bool has_fallback);
+
+  bool is_in_outage() const { return deadline_s_.has_value(); }
+  double left_s(double now_s) const;
+  // Whether the directory's publishing has stalled, so that nothing can go there.
+  bool is_stuck(bool in_fallback) const { return places_[in_fallback].is_stuck; }
+  bool is_usable(bool in_fallback) const;
+  // Whether nothing is left to try if this fails too.
+  bool is_last(Tried tried, bool in_fallback, double now_s) const;
+
+  // Nothing if it is too early for either: see next_try_s.
+  std::optional<bool> choose(Tried tried, double now_s) const;
+  std::optional<double> next_try_s(double now_s) const;
+  // Where steps with no file are recorded.
+  bool prefers_fallback(double now_s) const;
+
+  // Before a step's first attempt.
+  void note_step(double now_s);
+  // wasted_s is how long the attempt took.
+  void note_fault(bool in_fallback, Mishap mishap, double wasted_s, double now_s);
+  void note_success(bool in_fallback, double now_s);
+  void set_stuck(bool in_fallback, bool is_stuck) { places_[in_fallback].is_stuck = is_stuck; }
+
+ private:
+  struct Place {
+    int fault_count = 0;  // in a row
+    double resumes_at_s = 0;
+    bool is_stuck = false;
+  };
+
+  double timeout_s_;
+  bool has_fallback_;
+  std::array<Place, 2> places_;
+  double shunned_until_s_ = 0;  // the first directory, while the fallback works
+  std::optional<double> deadline_s_;
+  double left_s_;  // when the last outage ended
+  double ended_at_s_ = 0;
+  double last_fault_s_ = 0;
+};
+
+}  // namespace offramp::core

@@ -1,0 +1,90 @@
+// What a series does about storage faults: it takes back a file whose publishing failed halfway,
+// and takes over the records of a run's fallback.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "daemon/output/checksum.hpp"
+#include "daemon/output/series.hpp"
+
+namespace offramp::output {
+
+// A rename that reports a failure may have been done, and a file in its way may be anyone's.
+bool Series::has_its_name(const Doubt& doubt) {
+  if (doubt.has_name) return true;
+  const core::Outcome& outcome = doubt.outcome;
+  std::uint64_t size_bytes = 0;
+  std::uint32_t crc32 = 0;
+  return files_.read(output_.directory / step_file_name(output_.name, outcome.step, outcome.state),
+                     [&](std::string_view piece) {
+                       size_bytes += piece.size();
+                       crc32 = crc32_of(std::as_bytes(std::span(piece)), crc32);
+                     }) &&
+         size_bytes == outcome.file_bytes && crc32 == outcome.crc32;
+}
+
+// Its record may have arrived although the sync failed, so that goes first.
+void Series::withdraw(std::int64_t step) {
+  const Doubt& doubt = doubts_.at(step);
+  Departure departure;
+  if (has_its_name(doubt)) {
+    departure.files.push_back(step_file_name(output_.name, step, doubt.outcome.state));
+  }
+  if (!doubt.outcome.parts.folder.empty()) departure.files.push_back(doubt.outcome.parts.folder);
+  if (!departure.files.empty()) {
+    check_seat_();
+    finish_move();
+    append(departure_record(run_, departure));
+    xdmf_.mend(read_manifest(files_, output_.directory, output_.name));
+    carry_out(files_, output_.directory, output_.name, departure);
+    files_.sync_directory(output_.directory);
+  }
+  doubts_.erase(step);
+}
+
+void Series::announce_fallback(const Path& folder) {
+  if (std::exchange(has_fallback_, true)) return;
+  append(fallback_record(run_, folder));
+  files_.sync_directory(output_.directory);
+}
+
+// A whole file stays if it is all that there is of its step.
+void Series::settle_doubts() {
+  const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
+  std::vector<std::int64_t> steps;
+  for (const auto& [step, doubt] : doubts_) {
+    if ((manifest.fallback && manifest.fallback->stored_steps.contains(step)) ||
+        !has_its_name(doubt)) {
+      steps.push_back(step);
+    }
+  }
+  for (const std::int64_t step : steps) withdraw(step);
+}
+
+// The series is the same before and after, so this may stop anywhere and be done again.
+void Series::adopt_fallback() {
+  const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
+  if (!manifest.fallback) return;
+  const Manifest::Fallback& fallback = *manifest.fallback;
+  std::string records;
+  std::set<std::string> listed;
+  for (const auto& [step, entry] : manifest.entries) {
+    if (entry.directory == fallback.directory) {
+      records += step_record(entry.run, output_.name, entry.outcome, entry.directory);
+    } else if (entry.directory.empty()) {
+      listed.insert({entry.file, entry.outcome.parts.folder});
+    }
+  }
+  std::vector<std::string> names;
+  if (fallback.from) names = names_from(*fallback.from, listed);
+  check_seat_();
+  if (!names.empty() || fallback.displaces) {
+    finish_move();
+    xdmf_.mend(manifest);
+    moving_ = record_move(fallback.run, std::move(names), fallback.from);
+    finish_move();
+  }
+  append(records + fallback_end_record(fallback.run));
+}
+
+}  // namespace offramp::output
