@@ -15,14 +15,26 @@ int enter_step(const char* call, const Reader* reader) {
   return fail(OFFRAMP_ERR_STATE, "%s: no step is open: call offramp_reader_next first", call);
 }
 
+// What is far larger than a core's own cache goes by streaming stores, in whole lines.
+void copy_out(std::byte* to, const std::byte* from, std::size_t size_bytes) {
+  constexpr std::size_t min_streamed_bytes = std::size_t{1} << 20;
+  if (size_bytes < min_streamed_bytes) {
+    std::memcpy(to, from, size_bytes);
+    return;
+  }
+  const std::size_t head = -reinterpret_cast<std::uintptr_t>(to) % line_bytes;
+  const std::size_t body = (size_bytes - head) / line_bytes * line_bytes;
+  std::memcpy(to, from, head);
+  copy_runs(stream_choices()[0], to + head, Runs(from + head, body), body);
+  finish_copies();
+  std::memcpy(to + head + body, from + head + body, size_bytes - head - body);
+}
+
 // Strides are in bytes.
 void copy_strided(int ndims, const std::int64_t* count, const std::byte* from,
                   const std::int64_t* from_strides, std::byte* to, const std::int64_t* to_strides,
                   std::size_t run_bytes) {
-  if (ndims == 0) {
-    std::memcpy(to, from, run_bytes);
-    return;
-  }
+  if (ndims == 0) return copy_out(to, from, run_bytes);
   for (std::int64_t i = 0; i < *count; ++i) {
     copy_strided(ndims - 1, count + 1, from + i * *from_strides, from_strides + 1,
                  to + i * *to_strides, to_strides + 1, run_bytes);

@@ -29,6 +29,7 @@ struct Refinement {
 Refinement refine(const RefineJob& job);
 
 // The config's filters for the stream, and then a reader's own. Throws Error.
-std::vector<config::Filter> filters_for_reader(const config::Config& config, const std::string& text);
+std::vector<config::Filter> filters_for_reader(const config::Config& config,
+                                               const std::string& text);
 
 }  // namespace offramp::analysis

@@ -10,7 +10,8 @@ constexpr std::uint64_t shared_loan_bytes = std::uint64_t{1} << 20;
 }  // namespace
 
 operators::Room Workshop::allocate(std::uint64_t size_bytes) {
-  const std::uint64_t capacity_bytes = proto::round_up(std::max<std::uint64_t>(size_bytes, 1), proto::page_bytes);
+  const std::uint64_t capacity_bytes =
+      proto::round_up(std::max<std::uint64_t>(size_bytes, 1), proto::page_bytes);
   const Loan loan = lender_(capacity_bytes, capacity_bytes <= memory_bytes_);
   if (!loan.bytes->scratch) memory_bytes_ -= capacity_bytes;
   loans_[loan.segment] = loan;
@@ -25,7 +26,8 @@ core::Place Workshop::bring(core::Place place, std::uint64_t size_bytes) {
   const std::tuple key(place.segment, place.offset, size_bytes);
   if (const auto found = brought_.find(key); found != brought_.end()) return found->second;
   const bool is_large = size_bytes > shared_loan_bytes / 4;
-  if (!is_large && size_bytes > free_bytes_) free_ = {allocate(free_bytes_ = shared_loan_bytes).segment};
+  if (!is_large && size_bytes > free_bytes_)
+    free_ = {allocate(free_bytes_ = shared_loan_bytes).segment};
   const core::Place to = is_large ? core::Place{allocate(size_bytes).segment} : free_;
   if (!is_large) {
     free_.offset += proto::round_up(size_bytes, 64);
@@ -45,13 +47,15 @@ const std::byte* Workshop::find(core::Place place, std::uint64_t size_bytes) {
 core::Place Workshop::localise(core::Place place, std::uint64_t size_bytes, bool copies) {
   if (size_bytes == 0) return {};
   if (place.segment < core::Source::id(0, 0)) return place;
-  return copies || segments_.is_remote(place) ? bring(place, size_bytes) : segments_.own_place(place);
+  return copies || segments_.is_remote(place) ? bring(place, size_bytes)
+                                              : segments_.own_place(place);
 }
 
 void Workshop::localise(core::Step& step, bool copies) {
   for (core::Block& block : step.blocks) {
     block.place = localise(block.place, core::memory_bytes(block), copies);
-    if (block.index) block.index = localise(*block.index, block.box.count[0] * sizeof(std::int64_t), copies);
+    if (block.index)
+      block.index = localise(*block.index, block.box.count[0] * sizeof(std::int64_t), copies);
   }
 }
 

@@ -88,7 +88,8 @@ action::Lend Arena::lend(std::uint64_t size_bytes, bool may_be_memory) {
 std::uint64_t Arena::memory_bytes(const std::set<SegmentId>& segments) const {
   std::uint64_t size_bytes = 0;
   for (const SegmentId id : segments) {
-    if (id != no_segment && !segments_.at(id).scratch) size_bytes += segments_.at(id).capacity_bytes;
+    if (id != no_segment && !segments_.at(id).scratch)
+      size_bytes += segments_.at(id).capacity_bytes;
   }
   return size_bytes;
 }

@@ -186,7 +186,9 @@ void Steering::commit(const message::Steer& steer) {
          proposals_.front().change.ticket <= committed_tickets_[team_.self()]) {
     const Proposal& done = proposals_.front();
     committed_.push_back({done.change.ticket, steer.step});
-    if (done.asker) actions_.emplace_back(action::Answer{*done.asker, Status::ok, fmt::format(R"({{"after":{}}})", steer.step)});
+    if (done.asker)
+      actions_.emplace_back(
+          action::Answer{*done.asker, Status::ok, fmt::format(R"({{"after":{}}})", steer.step)});
     proposals_.pop_front();
   }
   is_pending_ = is_gated_ = false;

@@ -108,8 +108,10 @@ struct Outcome {
   PartFiles parts;
   std::uint32_t attempt = 0;  // and is_in_fallback: as in its file's FileId
   bool is_in_fallback = false;
+  bool has_results_only = false;  // of analyses, and none of the ranks' data
 
   bool has_file() const { return state == StepState::durable || state == StepState::partial; }
+  bool is_checkpoint() const { return state == StepState::durable && !has_results_only; }
 };
 
 // "rank 3", or "ranks 1, 2, 5 and 20 more".

@@ -15,7 +15,7 @@ namespace offramp::core {
 struct Section {
   enum class Merge : std::uint8_t {
     sum,
-    min,      // NaN stands for no value, here and in max
+    min,  // NaN stands for no value, here and in max
     max,
     moments,  // triples: a count, a mean, and the sum of squared deviations from it
     gather,   // `pieces`, not `values`

@@ -46,7 +46,8 @@ Fd create_memfd(const char* name, std::uint64_t size_bytes) {
 
 bool can_spare(const Fd& newest) {
   rlimit limit{};
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(newest.get()) < limit.rlim_cur / 4;
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         static_cast<rlim_t>(newest.get()) < limit.rlim_cur / 4;
 }
 
 void read_at(int fd, std::uint64_t offset, std::span<std::byte> bytes, const std::string& what) {

@@ -145,6 +145,7 @@ class Reader {
     if (outcome.has_file()) {
       entry.file = record.at("file");
       outcome.file_bytes = record.at("bytes");
+      outcome.has_results_only = record.value("results_only", false);
       if (!parse_crc32(record.at("crc32"), outcome.crc32) ||
           entry.file != step_file_name(output_, outcome.step, outcome.state) ||
           (record.contains("parts") && !take_parts(record, outcome))) {
@@ -254,6 +255,7 @@ std::string step_record(const std::string& run, const std::string& output,
     record["file"] = step_file_name(output, outcome.step, outcome.state);
     record["bytes"] = outcome.file_bytes;
     record["crc32"] = fmt::format("{:08x}", outcome.crc32);
+    if (outcome.has_results_only) record["results_only"] = true;
     if (!outcome.parts.folder.empty()) record["folder"] = outcome.parts.folder;
     for (const core::PartFiles::File& part : outcome.parts.files) {
       record["parts"].push_back(

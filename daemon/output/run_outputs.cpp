@@ -259,7 +259,7 @@ std::optional<core::Outcome> RunOutputs::last_durable(std::uint32_t output) {
   const config::Output& wanted = output_at(output);
   const Manifest manifest = read_manifest(backends_.files, wanted.directory, wanted.name);
   for (auto it = manifest.entries.rbegin(); it != manifest.entries.rend(); ++it) {
-    if (it->second.outcome.state == StepState::durable) return it->second.outcome;
+    if (it->second.outcome.is_checkpoint()) return it->second.outcome;
   }
   return std::nullopt;
 }

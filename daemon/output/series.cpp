@@ -164,7 +164,7 @@ std::string Series::publish_new(std::vector<core::Outcome>& outcomes,
   if (std::string own = record(outcomes, may_retry); !own.empty()) return own;
   try {
     for (const core::Outcome& outcome : outcomes) {
-      if (outcome.state == StepState::durable && output_.keep_last > 0)
+      if (outcome.is_checkpoint() && output_.keep_last > 0)
         kept_.push_back({outcome.step, outcome.parts.folder});
     }
     remove_oldest();
@@ -245,7 +245,7 @@ void Series::supersede(std::int64_t from) {
     set_aside(std::move(names), from);
   }
   for (const auto& [step, entry] : manifest.entries) {
-    if (step < from && entry.outcome.state == StepState::durable && entry.directory.empty() &&
+    if (step < from && entry.outcome.is_checkpoint() && entry.directory.empty() &&
         output_.keep_last > 0) {
       kept_.push_back({step, entry.outcome.parts.folder});
     }

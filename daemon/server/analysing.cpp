@@ -11,13 +11,17 @@ namespace {
 using Completion = os::Workers::Completion;
 
 // A file's room is taken first, or a full disk would be a signal.
-output::SegmentBytes make_loan(output::RunOutputs& outputs, std::uint64_t size_bytes, bool is_scratch) {
-  os::Fd file = is_scratch ? outputs.create_scratch() : os::create_memfd("offramp-loan", size_bytes);
-  if (const int code = is_scratch ? posix_fallocate(file.get(), 0, static_cast<off_t>(size_bytes)) : 0) {
+output::SegmentBytes make_loan(output::RunOutputs& outputs, std::uint64_t size_bytes,
+                               bool is_scratch) {
+  os::Fd file =
+      is_scratch ? outputs.create_scratch() : os::create_memfd("offramp-loan", size_bytes);
+  if (const int code =
+          is_scratch ? posix_fallocate(file.get(), 0, static_cast<off_t>(size_bytes)) : 0) {
     throw os_error("make room in a scratch file", code);
   }
   output::SegmentBytes bytes{os::Mapping(file, size_bytes)};
-  if (is_scratch || os::can_spare(file)) (is_scratch ? bytes.scratch : bytes.memfd) = std::move(file);
+  if (is_scratch || os::can_spare(file))
+    (is_scratch ? bytes.scratch : bytes.memfd) = std::move(file);
   return bytes;
 }
 
@@ -36,7 +40,8 @@ analysis::Lender Server::lender_for(std::shared_ptr<output::RunOutputs> outputs)
       workers_.post([this, id] { feed(core::event::Return{{id}}); });
     };
     analysis::Loan loan{lent.segment, nullptr, {nullptr, give_back}};
-    loan.bytes = std::make_shared<const output::SegmentBytes>(make_loan(*outputs, size_bytes, lent.scratch));
+    loan.bytes =
+        std::make_shared<const output::SegmentBytes>(make_loan(*outputs, size_bytes, lent.scratch));
     workers_.post([this, id = loan.segment, bytes = loan.bytes] { segments_.add_loan(id, bytes); });
     return loan;
   };
@@ -52,13 +57,17 @@ void Server::refine(const core::action::Work& order) {
   const auto control = controls_[order.id] = std::make_shared<output::TaskControl>(nullptr);
   std::shared_ptr<reading::Remote> remote;
   if (!order.task.tables.empty()) {
-    remote = std::make_shared<reading::Remote>(reading::Remote{run.contacts, 2 * run.outputs->config().daemon.peer_timeout_s, {}, control});
+    remote = std::make_shared<reading::Remote>(reading::Remote{
+        run.contacts, 2 * run.outputs->config().daemon.peer_timeout_s, {}, control});
   }
-  workers_.submit([this, order, remote, outputs = run.outputs, self = run.self, rank_count = core_->policy(order.run).rank_count,
-                   own = order.task.own != nullptr ? segments_.segments_of(*order.task.own) : output::OwnSegments(),
+  workers_.submit([this, order, remote, outputs = run.outputs, self = run.self,
+                   rank_count = core_->policy(order.run).rank_count,
+                   own = order.task.own != nullptr ? segments_.segments_of(*order.task.own)
+                                                   : output::OwnSegments(),
                    roles = role_taker()]() -> Completion {
     roles(output::Role::analyse);
-    analysis::Refinement made = analysis::refine({outputs->config(), order.task, self, rank_count, own, remote, lender_for(outputs)});
+    analysis::Refinement made = analysis::refine(
+        {outputs->config(), order.task, self, rank_count, own, remote, lender_for(outputs)});
     roles(output::Role::write);
     made.worked.task = order.id;
     return [this, made = std::move(made)] {
@@ -70,7 +79,9 @@ void Server::refine(const core::action::Work& order) {
 
 void Server::act(core::action::Analyse& order) {
   Run& run = runs_.at(order.run);
-  if (run.analyst == nullptr) run.analyst = std::make_shared<analysis::Analyst>(backends_, run.outputs, run.self, options_.node);
+  if (run.analyst == nullptr)
+    run.analyst =
+        std::make_shared<analysis::Analyst>(backends_, run.outputs, run.self, options_.node);
   const auto exchange = [this, id = order.run](core::Contribution own) {
     const auto promise = std::make_shared<std::promise<operators::Exchanged>>();
     std::future<operators::Exchanged> sum = promise->get_future();
@@ -87,7 +98,8 @@ void Server::act(core::action::Analyse& order) {
     roles(output::Role::write);
     return [this, id = order.run, report = std::move(report)] {
       warn_once(id, report.warnings);
-      for (const core::Block& block : report.results.step.blocks) runs_.at(id).note_variable(block.variable->name);
+      for (const core::Block& block : report.results.step.blocks)
+        runs_.at(id).note_variable(block.variable->name);
       feed(core::event::Progress{id});
       feed(core::event::Analysed{id, report.results});
     };
@@ -95,7 +107,8 @@ void Server::act(core::action::Analyse& order) {
 }
 
 void Server::act(core::action::Sum& sum) {
-  std::exchange(runs_.at(sum.run).awaited_sum, nullptr)->set_value({std::move(sum.summary), sum.is_whole, sum.is_keeper});
+  std::exchange(runs_.at(sum.run).awaited_sum, nullptr)
+      ->set_value({std::move(sum.summary), sum.is_whole, sum.is_keeper});
 }
 
 }  // namespace offramp::server

@@ -29,8 +29,8 @@ void put_private(const output::Path& path, std::string_view bytes) {
   std::string temporary = path.string() + ".XXXXXX";
   os::Fd file(mkostemp(temporary.data(), O_CLOEXEC));
   if (!file) throw os_error("create " + path.string());
-  if (write(file.get(), bytes.data(), bytes.size()) == std::ssize(bytes) && ::close(file.release()) == 0 &&
-      std::rename(temporary.c_str(), path.c_str()) == 0) {
+  if (write(file.get(), bytes.data(), bytes.size()) == std::ssize(bytes) &&
+      ::close(file.release()) == 0 && std::rename(temporary.c_str(), path.c_str()) == 0) {
     return;
   }
   const int code = errno;
@@ -64,7 +64,8 @@ void Doorway::put_in_all(const std::string& name, std::string_view bytes) {
 }
 
 void Doorway::light() {
-  proto::Beacon beacon{.run = run_, .host = proto::host_identity(), .address = proto::local_address()};
+  proto::Beacon beacon{
+      .run = run_, .host = proto::host_identity(), .address = proto::local_address()};
   std::string_view(proto::job_name()).copy(beacon.job.data(), beacon.job.size() - 1);
   put_in_all(proto::beacon_name, raw_bytes(beacon));
 }
@@ -97,11 +98,13 @@ void Doorway::close() {
     std::array<std::uint64_t, 2> head{};
     const output::Path beacon = directory / proto::beacon_name;
     const os::Fd file(open(beacon.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    if (read(file.get(), head.data(), sizeof head) == sizeof head && head[1] == run_) unlink(beacon.c_str());
+    if (read(file.get(), head.data(), sizeof head) == sizeof head && head[1] == run_)
+      unlink(beacon.c_str());
   }
 }
 
-std::optional<Keys> await_keys(const output::Path& directory, core::RunId run, const std::atomic<bool>& is_given_up) {
+std::optional<Keys> await_keys(const output::Path& directory, core::RunId run,
+                               const std::atomic<bool>& is_given_up) {
   const output::Path knock = directory / door_name(run, "knock");
   std::string bytes;
   while (!is_given_up && (bytes = get_private(directory / door_name(run, "keys"))).empty()) {

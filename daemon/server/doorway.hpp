@@ -1,5 +1,5 @@
-// The files by which live readers find a run, in each of its output directories. Only the run's user
-// can read them. Any thread; every call may block, and throws Error.
+// The files by which live readers find a run, in each of its output directories. Only the run's
+// user can read them. Any thread; every call may block, and throws Error.
 //
 //   .offramp-live            the beacon: see proto/beacon.hpp
 //   .offramp-live.RUN.knock  a daemon that is no member has readers
@@ -45,6 +45,7 @@ class Doorway {
 };
 
 // The guest's side. Nothing once is_given_up is set.
-std::optional<Keys> await_keys(const output::Path& directory, core::RunId run, const std::atomic<bool>& is_given_up);
+std::optional<Keys> await_keys(const output::Path& directory, core::RunId run,
+                               const std::atomic<bool>& is_given_up);
 
 }  // namespace offramp::server

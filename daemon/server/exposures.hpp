@@ -17,8 +17,8 @@ class Exposures {
   using Channel = std::optional<std::uint32_t>;  // of an edition
 
   // Throws Error.
-  core::Table expose(core::RunId run, Channel channel, const core::Step& step, const output::OwnSegments& segments,
-                     peers::Transport& transport);
+  core::Table expose(core::RunId run, Channel channel, const core::Step& step,
+                     const output::OwnSegments& segments, peers::Transport& transport);
   // As core::action::Withdraw.
   void withdraw(core::RunId run, Channel channel, std::optional<std::int64_t> step);
   void forget(core::SegmentId segment) { segments_.erase(segment); }

@@ -36,7 +36,8 @@ void Server::expect_steps(core::ClientId id, Client& client, const core::Event& 
     const double duration_s =
         std::clamp(overdue_intervals * interval_s, min_listening_s, max_interval_s);
     // A reader would have to wait for the next look.
-    listen_to(id, client, interval_s <= max_interval_s && !core_->has_readers(*client.run) ? duration_s : 0);
+    listen_to(id, client,
+              interval_s <= max_interval_s && !core_->has_readers(*client.run) ? duration_s : 0);
   } else if (std::holds_alternative<core::event::Ask>(event) && !client.stepped_s) {
     listen_to(id, client, max_interval_s);  // it readies the memory for its first
   } else if (std::holds_alternative<core::event::Flush>(event) ||

@@ -12,7 +12,8 @@ template <typename Message>
 std::string filters_of(const Message& message) {
   std::string text = message.filters()->str();
   config::load_filters(text);
-  if (const std::string where = config::where_filter(message.where()->str()); !where.empty()) text += "\n" + where;
+  if (const std::string where = config::where_filter(message.where()->str()); !where.empty())
+    text += "\n" + where;
   return text;
 }
 
@@ -45,7 +46,8 @@ bool Server::take_readers_message(core::Asker asker, Client& client, const wire:
       take_next(asker, *next);
     }
   } catch (const Error& error) {
-    if (Connection* connection = connection_of(asker.client)) connection->answer(asker.question, error.status(), error.what());
+    if (Connection* connection = connection_of(asker.client))
+      connection->answer(asker.question, error.status(), error.what());
   }
   return true;
 }
@@ -68,8 +70,9 @@ void Server::subscribe(core::Asker asker, Client& client, const wire::Subscribe&
     visits_.at(asked.run()).readers.insert(asker.client);
     return introduce_reader(asker.client);
   }
-  const reading::StoredSteps::Choice choice{asked.directory()->str(), asked.output()->str(), session->wish.patterns,
-                                            session->wish.every, asked.last_step()};
+  const reading::StoredSteps::Choice choice{asked.directory()->str(), asked.output()->str(),
+                                            session->wish.patterns, session->wish.every,
+                                            asked.last_step()};
   answer_by_job(asker, client, [this, asker, session, choice]() -> Completion {
     session->files = std::make_unique<reading::StoredSteps>(backends_, choice);
     session->files->set_filters(config::load_filters(session->wish.filters));
@@ -88,12 +91,15 @@ void Server::send_parcel(core::Asker asker, reading::Parcel parcel) {
   }
 }
 
-void Server::answer_from_desk(core::Asker asker, Client& client, const reading::Question& question) {
-  if (!client.session->desk.is_open() || !std::holds_alternative<reading::question::Fetch>(question)) {
+void Server::answer_from_desk(core::Asker asker, Client& client,
+                              const reading::Question& question) {
+  if (!client.session->desk.is_open() ||
+      !std::holds_alternative<reading::question::Fetch>(question)) {
     return send_parcel(asker, client.session->desk.answer(asker.question, question));
   }
   answer_by_job(asker, client, [this, asker, question, session = client.session]() -> Completion {
-    const auto parcel = std::make_shared<reading::Parcel>(session->desk.answer(asker.question, question));
+    const auto parcel =
+        std::make_shared<reading::Parcel>(session->desk.answer(asker.question, question));
     return [this, asker, parcel] { send_parcel(asker, std::move(*parcel)); };
   });
 }
@@ -103,8 +109,10 @@ void Server::show_stored(core::Asker asker, Client& client, bool wants) {
   if (!wants) return;
   answer_by_job(asker, client, [this, asker, session = client.session]() -> Completion {
     const auto refuse = [&](Status status, const std::string& text) -> Completion {
-      return [this, asker, status, text, count = static_cast<std::int64_t>(session->files->skipped_count())] {
-        if (Connection* connection = connection_of(asker.client)) connection->answer(asker.question, status, text, count);
+      return [this, asker, status, text,
+              count = static_cast<std::int64_t>(session->files->skipped_count())] {
+        if (Connection* connection = connection_of(asker.client))
+          connection->answer(asker.question, status, text, count);
       };
     };
     try {

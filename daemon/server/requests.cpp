@@ -11,7 +11,8 @@ using core::Violation;
 
 void Server::Run::note_variable(const std::string& name) {
   if (unmatched.erase(name) > 0) return;
-  std::erase_if(unmatched, [&](const std::string& pattern) { return proto::selects(pattern, name); });
+  std::erase_if(unmatched,
+                [&](const std::string& pattern) { return proto::selects(pattern, name); });
 }
 
 void Server::take_message(core::ClientId id, Client& client, const wire::Message& message) {

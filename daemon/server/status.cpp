@@ -56,7 +56,8 @@ Json json_of(const std::deque<core::action::Fire>& fired) {
 Json json_of(const std::vector<core::ReaderStatus>& readers) {
   constexpr std::size_t max_listed = 32;
   Json list = Json::array();
-  for (const core::ReaderStatus& reader : std::span(readers).first(std::min(readers.size(), max_listed))) {
+  for (const core::ReaderStatus& reader :
+       std::span(readers).first(std::min(readers.size(), max_listed))) {
     list.push_back({{"ranks", reader.rank_count},
                     {"when_slow", reader.blocks ? "block" : "skip"},
                     {"open_step", unless(reader.open_step < 0, reader.open_step)},

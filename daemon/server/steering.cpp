@@ -14,7 +14,8 @@ Error refusal(const std::string& sentence) {
   return {Status::argument, sentence};
 }
 
-core::Change change_of_setting(const config::Config& config, const std::string& name, const std::string& value) {
+core::Change change_of_setting(const config::Config& config, const std::string& name,
+                               const std::string& value) {
   const std::optional<std::int64_t> integer = config::parse_integer(value);
   const auto refuse_value = [&](const char* kind) {
     return refusal(fmt::format("'{}' takes {}, not '{}'", name, kind, config::excerpt(value)));
@@ -38,27 +39,35 @@ core::Change change_of_setting(const config::Config& config, const std::string& 
     if (!integer) throw refuse_value("a whole number");
     return {Kind::integer, name, *integer};
   }
-  throw refusal(fmt::format("'{}' is neither in the config's [parameters] nor output.NAME.every{}", config::excerpt(name),
+  throw refusal(fmt::format("'{}' is neither in the config's [parameters] nor output.NAME.every{}",
+                            config::excerpt(name),
                             config::suggestion(name, {known.begin(), known.end()})));
 }
 
-core::Change change_of_place(const config::Config& config, const std::string& name, const std::string& side) {
+core::Change change_of_place(const config::Config& config, const std::string& name,
+                             const std::string& side) {
   config::Words known;
   for (const config::Filter& filter : config.filters) known.emplace_back(filter.name);
   if (std::ranges::count(known, name) == 0) {
-    throw refusal(fmt::format("the config has no filter '{}'{}", config::excerpt(name), config::suggestion(name, known)));
+    throw refusal(fmt::format("the config has no filter '{}'{}", config::excerpt(name),
+                              config::suggestion(name, known)));
   }
-  if (side != "node" && side != "stager") throw refusal(fmt::format("'{}' is neither node nor stager", config::excerpt(side)));
+  if (side != "node" && side != "stager")
+    throw refusal(fmt::format("'{}' is neither node nor stager", config::excerpt(side)));
   if (side == "stager" && config.daemon.nodes == 0) throw refusal("the run has no stager");
   return {Kind::move, name, side == "stager" ? 1 : 0};
 }
 
 core::Change change_of(const config::Config& config, const wire::Steer& order) {
   const std::string name = order.name()->str();
-  if (order.verb()->string_view() == "set") return change_of_setting(config, name, order.value()->str());
-  if (order.verb()->string_view() == "move") return change_of_place(config, name, order.value()->str());
-  if (order.verb()->string_view() != "signal") throw refusal("offrampd " OFFRAMP_VERSION " does not know that change");
-  if (const char* fault = proto::label_fault(name)) throw refusal(fmt::format("the event name '{}' {}", config::excerpt(name), fault));
+  if (order.verb()->string_view() == "set")
+    return change_of_setting(config, name, order.value()->str());
+  if (order.verb()->string_view() == "move")
+    return change_of_place(config, name, order.value()->str());
+  if (order.verb()->string_view() != "signal")
+    throw refusal("offrampd " OFFRAMP_VERSION " does not know that change");
+  if (const char* fault = proto::label_fault(name))
+    throw refusal(fmt::format("the event name '{}' {}", config::excerpt(name), fault));
   return {Kind::signal, name};
 }
 
@@ -89,10 +98,12 @@ void Server::act(core::action::Alert& alert) {
 void Server::act(core::action::Deliver& delivery) {
   for (const core::Change& change : delivery.changes) {
     send(delivery.asker, [&](Builder& builder) {
-      return wire::CreateChange(builder, static_cast<wire::ChangeKind>(change.kind), builder.CreateString(change.name), change.integer, change.real);
+      return wire::CreateChange(builder, static_cast<wire::ChangeKind>(change.kind),
+                                builder.CreateString(change.name), change.integer, change.real);
     });
   }
-  if (Connection* connection = connection_of(delivery.asker.client)) connection->answer(delivery.asker.question);
+  if (Connection* connection = connection_of(delivery.asker.client))
+    connection->answer(delivery.asker.question);
 }
 
 }  // namespace offramp::server

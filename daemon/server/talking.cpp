@@ -27,8 +27,10 @@ void Server::take_letter(const peers::Network::Arrival& arrival) {
   const auto run = runs_.find(arrival.run);
   const auto visit = visits_.find(arrival.run);
   if (run == runs_.end() && (visit == visits_.end() || visit->second.contacts == nullptr)) return;
-  const std::size_t member_count = (run != runs_.end() ? run->second.contacts : visit->second.contacts)->size();
-  if (run == runs_.end() || arrival.from >= member_count) return take_direct_letter(arrival, member_count);
+  const std::size_t member_count =
+      (run != runs_.end() ? run->second.contacts : visit->second.contacts)->size();
+  if (run == runs_.end() || arrival.from >= member_count)
+    return take_direct_letter(arrival, member_count);
   std::optional<core::Envelope> envelope;
   try {
     envelope = peers::from_letter(arrival.letter, member_count);
@@ -50,8 +52,9 @@ void Server::act(action::Send& order) {
 void Server::act(action::Expose& order) {
   event::Exposed exposed{order.run, order.epoch, order.step->number, {}, {}, order.channel};
   try {
-    exposed.table = exposures_.expose(order.run, order.channel, *order.step, segments_.segments_of(*order.step),
-                                      runs_.at(order.run).contacts->transport());
+    exposed.table =
+        exposures_.expose(order.run, order.channel, *order.step, segments_.segments_of(*order.step),
+                          runs_.at(order.run).contacts->transport());
   } catch (const Error& error) {
     exposed.error = error.what();
   }

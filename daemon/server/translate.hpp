@@ -34,6 +34,7 @@ std::optional<core::Event> to_event(core::ClientId client, const wire::Message& 
 core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup& setup);
 
 // What a rank needs of the config: the answers to Join that come before Joined.
-void send_config(Connection& connection, std::uint32_t question, const config::Config& config, const core::RunPolicy& policy);
+void send_config(Connection& connection, std::uint32_t question, const config::Config& config,
+                 const core::RunPolicy& policy);
 
 }  // namespace offramp::server

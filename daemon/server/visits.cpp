@@ -18,7 +18,8 @@ constexpr std::size_t max_guests = 65'536;
 
 core::MemberId new_guest_number() {
   std::random_device device;
-  return std::uniform_int_distribution<core::MemberId>(proto::max_members, core::Envelope::everyone - 1)(device);
+  return std::uniform_int_distribution<core::MemberId>(proto::max_members,
+                                                       core::Envelope::everyone - 1)(device);
 }
 
 }  // namespace
@@ -35,7 +36,9 @@ void Server::open_doorway(core::RunId id) {
         if (runs_.contains(id)) runs_.at(id).awaits_knock = true;
       };
     } catch (const Error& error) {
-      return [this, id, text = std::string(error.what())] { warn_once(id, {"live readers will not find it: " + text}); };
+      return [this, id, text = std::string(error.what())] {
+        warn_once(id, {"live readers will not find it: " + text});
+      };
     }
   });
 }
@@ -57,10 +60,17 @@ void Server::look_for_knocks(double now_s) {
         }
         if (has_network) return [this, id] { hand_out_keys(id, nullptr); };
         const config::Daemon& settings = outputs->config().daemon;
-        keys->ticket = {id, peers::new_secret(), {settings.provider, settings.interface, *host == proto::host_identity()}, settings.peer_timeout_s};
-        return [this, id, transport = network_.transport(keys->ticket.network)] { hand_out_keys(id, transport); };
+        keys->ticket = {id,
+                        peers::new_secret(),
+                        {settings.provider, settings.interface, *host == proto::host_identity()},
+                        settings.peer_timeout_s};
+        return [this, id, transport = network_.transport(keys->ticket.network)] {
+          hand_out_keys(id, transport);
+        };
       } catch (const std::exception& error) {
-        return [this, id, text = std::string(error.what())] { warn_once(id, {"readers on other nodes cannot reach it: " + text}); };
+        return [this, id, text = std::string(error.what())] {
+          warn_once(id, {"readers on other nodes cannot reach it: " + text});
+        };
       }
     });
   }
@@ -75,13 +85,16 @@ void Server::hand_out_keys(core::RunId id, const std::shared_ptr<peers::Transpor
     network_.attend(run.keys->ticket, transport);
     run.contacts = network_.seat(id, 0, run.keys->setup.members);
   }
-  spdlog::info("run '{}': readers on other nodes are let in, over {}", run.outputs->name(), run.contacts->transport().description());
+  spdlog::info("run '{}': readers on other nodes are let in, over {}", run.outputs->name(),
+               run.contacts->transport().description());
   workers_.submit([this, id, doorway = run.doorway, keys = run.keys]() -> Completion {
     try {
       doorway->hand_out(*keys);
       return [] {};
     } catch (const Error& error) {
-      return [this, id, text = std::string(error.what())] { warn_once(id, {"readers on other nodes cannot reach it: " + text}); };
+      return [this, id, text = std::string(error.what())] {
+        warn_once(id, {"readers on other nodes cannot reach it: " + text});
+      };
     }
   });
 }
@@ -89,7 +102,8 @@ void Server::hand_out_keys(core::RunId id, const std::shared_ptr<peers::Transpor
 void Server::take_direct_letter(const peers::Network::Arrival& arrival, std::size_t member_count) {
   try {
     const peers::Direct letter = peers::read_direct(arrival.letter, member_count);
-    if (const auto* reply = std::get_if<core::message::Reply>(&letter); reply != nullptr && arrival.from == 0) {
+    if (const auto* reply = std::get_if<core::message::Reply>(&letter);
+        reply != nullptr && arrival.from == 0) {
       return take_reply(arrival.run, *reply);
     }
     const auto* asked = std::get_if<core::message::Request>(&letter);
@@ -132,7 +146,8 @@ void Server::begin_visit(core::RunId id, const output::Path& directory, bool may
       std::optional<Keys> keys = await_keys(directory, id, *is_over);
       if (!keys) return [] {};
       keys->setup.sources.codecs = codecs_;
-      const auto config = std::make_shared<const config::Config>(load_run_config(keys->setup.sources));
+      const auto config =
+          std::make_shared<const config::Config>(load_run_config(keys->setup.sources));
       return [=, this, transport = network_.transport(keys->ticket.network)] {
         if (!*is_over) enter_as_guest(*keys, config, transport);
       };
@@ -140,14 +155,16 @@ void Server::begin_visit(core::RunId id, const output::Path& directory, bool may
       return [this, id, is_over, text = std::string(error.what())] {
         if (*is_over) return;
         for (const core::ClientId reader : std::set(visits_.at(id).readers)) {
-          take_reply(id, {core::message::Reply::Kind::end, reader, Status::daemon, "the writer cannot be reached from this node: " + text});
+          take_reply(id, {core::message::Reply::Kind::end, reader, Status::daemon,
+                          "the writer cannot be reached from this node: " + text});
         }
       };
     }
   });
 }
 
-void Server::enter_as_guest(const Keys& keys, std::shared_ptr<const config::Config> config, std::shared_ptr<peers::Transport> transport) {
+void Server::enter_as_guest(const Keys& keys, std::shared_ptr<const config::Config> config,
+                            std::shared_ptr<peers::Transport> transport) {
   const core::RunId id = keys.ticket.run;
   Visit& visit = visits_.at(id);
   network_.attend(keys.ticket, std::move(transport));

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from support.daemons import stalled
 from support.data import assert_same, boxes, noise, slices, states, step_file, stored
 from support.nodes import Field, cluster
-from support.ranks import CONSTANT, JOINED, PARTIAL, PER_RANK, Job, Rank
+from support.ranks import CONSTANT, JOINED, PARTIAL, PER_RANK, Job, Out, Rank
 
 SHAPE = (6, 10, 12)
 ROWS = [700, 0, 1300]
@@ -260,3 +260,22 @@ def test_the_particle_example_keeps_a_fifth_and_its_histograms_are_numpys(sandbo
             assert_same(file["phase_space/counts"][:], plane.astype("i8"))
             assert file["vx"].attrs["offramp_mesh"] == "cloud"
     assert (sandbox.dir / "particles-output/pictures/phase_space-00000000.png").exists()
+
+
+def test_a_step_with_only_a_result_is_no_checkpoint(sandbox):
+    config = """
+        output = { every = 4, keep_last = 1 }
+        analysis = { kind = "time-mean", variable = "u", window = 6 }
+    """
+    with Job(sandbox, config=config) as job:
+        (rank,) = job
+        var = rank.define("u", "f8", [3])
+        for number in range(6):
+            with rank.step(number):
+                rank.write(var, np.full(3, float(number)))
+        rank.flush(-1.0)
+        last = Out()
+        rank.last_step(None, last, None)
+        assert last.value == 4
+    assert stored(sandbox, 4, "u").tolist() == [4] * 3
+    assert stored(sandbox, 5, "u_mean").tolist() == [2.5] * 3

@@ -54,8 +54,9 @@ void show_run(const Json& run) {
   show_flow(run.at("this_node"), false);
   row("", text_of(run.at("waits_for")));
   for (const Json& reader : run.value("readers", Json::array())) {
-    row("reader", fmt::format("{} given, {} skipped, {} queued; {}s when slow", counted(reader.at("given"), "step"),
-                              reader.at("skipped").dump(), reader.at("queued").dump(), text_of(reader.at("when_slow"))));
+    row("reader", fmt::format("{} given, {} skipped, {} queued; {}s when slow",
+                              counted(reader.at("given"), "step"), reader.at("skipped").dump(),
+                              reader.at("queued").dump(), text_of(reader.at("when_slow"))));
   }
   if (!has_peers) return;
   row("peers", describe_peers(run));
