@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def pytest_addoption(parser):
     parser.addoption("--build", default=str(ROOT / "build/release"), help="the build tree to test")
     parser.addoption("--long", action="store_true", help="run only the tests marked long")
+    parser.addoption("--one-case", action="store_true", help="run one case of each test")
 
 
 def pytest_configure(config):
@@ -25,7 +26,13 @@ def pytest_collection_modifyitems(config, items):
     cache = (Path(config.getoption("--build")) / "CMakeCache.txt").read_text()
     sanitized = "OFFRAMP_SANITIZE:STRING=\n" not in cache
 
+    # The last is usually the most involved.
+    last_cases = {(item.path, item.originalname): item for item in items}.values()
+    chosen = set(last_cases if config.getoption("--one-case") else items)
+
     def belongs(item):
+        if item not in chosen:
+            return False
         if sanitized and item.get_closest_marker("release_only"):
             return False
         return bool(item.get_closest_marker("long")) == config.getoption("--long")
