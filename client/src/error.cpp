@@ -36,16 +36,16 @@ static_assert(OFFRAMP_CONSTANT == flag_constant && OFFRAMP_PER_RANK == flag_per_
 
 // A key rather than thread_local, which would tie the library to the dynamic loader's.
 pthread_once_t key_once = PTHREAD_ONCE_INIT;
-pthread_key_t key;
+pthread_key_t error_key;
 bool has_key = false;
 
 char* sentence_of_thread(bool create) {
-  pthread_once(&key_once, [] { has_key = pthread_key_create(&key, std::free) == 0; });
+  pthread_once(&key_once, [] { has_key = pthread_key_create(&error_key, std::free) == 0; });
   if (!has_key) return nullptr;
-  auto* sentence = static_cast<char*>(pthread_getspecific(key));
+  auto* sentence = static_cast<char*>(pthread_getspecific(error_key));
   if (sentence == nullptr && create) {
     sentence = static_cast<char*>(std::calloc(1, max_error_bytes));
-    pthread_setspecific(key, sentence);
+    pthread_setspecific(error_key, sentence);
   }
   return sentence;
 }

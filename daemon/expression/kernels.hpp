@@ -18,6 +18,7 @@ template <class Number>
   return number;
 }
 
+// NOLINTBEGIN(bugprone-signed-char-misuse): int8 is a number here
 template <class From, class To>
 [[gnu::always_inline]] inline void widen(Input input, std::size_t n, To* __restrict to) {
   if (input.stride_bytes == sizeof(From)) {
@@ -30,6 +31,7 @@ template <class From, class To>
     to[i] = static_cast<To>(read<From>(input.data + i * input.stride_bytes));
   }
 }
+// NOLINTEND(bugprone-signed-char-misuse)
 
 template <class From>
 [[gnu::always_inline]] inline void load_complex(Input input, Part part, std::size_t n, double* to) {

@@ -70,8 +70,10 @@ class Task {
   // Only if the step is whole, and no member's survey failed. draws: whether a picture is wanted.
   // Returns whether it needs the second exchange.
   virtual bool conclude(Sitting& sitting, Sections sections, bool draws) = 0;
+  // NOLINTBEGIN(performance-unnecessary-value-param): those that override them change it
   virtual void gather(Sitting& /*sitting*/, Sections /*sections*/) {}
   virtual void finish(Sitting& /*sitting*/, Sections /*sections*/) {}
+  // NOLINTEND(performance-unnecessary-value-param)
 
   // In every step, whole or not: first of all, and last of all.
   virtual void begin(Sitting& /*sitting*/) {}

@@ -138,6 +138,7 @@ void timeout(const Job& job) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): one that escapes fails the test
 int main(int argc, char** argv) {
   int provided = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
