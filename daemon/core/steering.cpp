@@ -13,6 +13,11 @@ using Phase = message::Steer::Phase;
 
 constexpr std::size_t max_record_bytes = 16'000;
 
+template <typename Number>
+Attribute number_attribute(Type type, Number value) {
+  return {type, std::string(reinterpret_cast<const char*>(&value), sizeof value)};
+}
+
 // Empty if it is not for the record.
 std::string words_for(const Change& change) {
   switch (change.kind) {
@@ -107,8 +112,15 @@ void Steering::note_first_sight(const Change& change, std::int64_t step) {
   for (; text.size() > max_record_bytes; record_.pop_front()) {
     text.erase(0, record_.front().size() + 1);
   }
-  auto description = std::make_shared<Description>();
-  description->objects[""].attributes["offramp_steering"] = {Type::text, std::move(text)};
+  const std::shared_ptr<const Description> earlier = run_.schedule().record(step);
+  auto description = std::make_shared<Description>(earlier != nullptr ? *earlier : Description{});
+  Attributes& attributes = description->objects[""].attributes;
+  attributes["offramp_steering"] = {Type::text, std::move(text)};
+  // These go with the step to wherever its expressions run.
+  if (change.kind == Change::Kind::integer)
+    attributes["offramp_set_" + change.name] = number_attribute(Type::int64, change.integer);
+  if (change.kind == Change::Kind::real)
+    attributes["offramp_set_" + change.name] = number_attribute(Type::float64, change.real);
   run_.schedule().record_from(step, std::move(description));
 }
 

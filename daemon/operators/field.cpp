@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <numbers>
 #include <numeric>
 
@@ -46,12 +48,30 @@ void merge_dimensions(Dims& count, std::vector<View>& views) {
   for (View& view : views) view.strides = {0};
 }
 
+// What `offramp set` has made of a parameter, as of this step.
+std::optional<expression::Meaning> steered_value(const std::string& name, const core::Step& step) {
+  for (const auto& [key, description] : step.descriptions) {
+    const auto root = description->objects.find("");
+    if (root == description->objects.end()) continue;
+    const auto found = root->second.attributes.find("offramp_set_" + name);
+    if (found == root->second.attributes.end() || found->second.bytes.size() != sizeof(double))
+      continue;
+    std::int64_t whole = 0;
+    std::memcpy(&whole, found->second.bytes.data(), sizeof whole);
+    return found->second.type == Type::int64
+               ? expression::Meaning{Type::int64, whole}
+               : expression::Meaning{Type::float64, std::bit_cast<double>(whole)};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<expression::Meaning> constant_named(const std::string& name,
                                                   const config::Config& config,
                                                   const core::Step& step) {
   using expression::Meaning;
+  if (const std::optional<Meaning> steered = steered_value(name, step)) return steered;
   if (const auto found = config.parameters.find(name); found != config.parameters.end()) {
     const auto* whole = std::get_if<std::int64_t>(&found->second);
     return whole != nullptr ? Meaning{Type::int64, *whole}

@@ -179,6 +179,26 @@ def test_a_filter_moves_between_node_and_stager_and_the_files_stay_the_same(sand
     assert moved == pytest.approx([0.1, 1, 0.1], abs=0.03)
 
 
+def test_a_parameter_that_is_set_reaches_triggers_and_filters_on_stagers(sandbox):
+    config = """
+        daemon = { nodes = 1 }
+        parameters = { least = 1000.0, cut = 2 }
+        output = { when = "max(x) > least" }
+        filter = { where = "x > cut", on = "stager" }
+    """
+    with cluster(sandbox, "ab", config) as job:
+        variables = [rank.define("x", "f8", [JOINED]) for rank in job]
+        for number, change in enumerate([[], ["least", "0.5"], ["cut", "6"]]):
+            if change:
+                steer(sandbox, "set", *change)
+            for rank, var in zip(job, variables, strict=True):
+                with rank.step(number):
+                    rank.write_block(var, None, [5], np.arange(5.0) + 5 * rank.number)
+    assert steps_of(sandbox, "sim") == [1, 2]
+    assert stored(sandbox, 1, "x").tolist() == [3, 4, 5, 6, 7, 8, 9]
+    assert stored(sandbox, 2, "x").tolist() == [7, 8, 9]
+
+
 def test_load_is_shed_while_the_solver_waits_and_recorded(sandbox):
     config = '[daemon]\narena = "4MiB"\n[output]\nshed = true\n'
     with Job(sandbox, config=config) as job:
