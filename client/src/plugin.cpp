@@ -10,6 +10,7 @@
 #include <cstdio>
 
 #include "client/src/reader.hpp"
+#include "client/src/slabs.hpp"
 #include "offramp_plugin.h"
 
 using namespace offramp;
