@@ -160,18 +160,20 @@ void Steering::open_gate() {
   if (std::exchange(awaits_readers_, false)) propose({});
 }
 
-void Steering::on(MemberId /*origin*/, const message::Steer& steer) {
+void Steering::on(MemberId origin, const message::Steer& steer) {
   if (steer.phase == Phase::propose) {
     queue_.insert(queue_.end(), steer.changes.begin(), steer.changes.end());
   } else if (steer.phase == Phase::prepare) {
     awaits_readers_ = false;
     is_pending_ = true;
+    prepared_serial_ = steer.serial;
     survey_ = Survey{steer.serial, team_.children().size() + 1};
     alert(true, steer.serial);
   } else if (steer.phase == Phase::prepared) {
     hear(steer.serial, steer.step);
-  } else {
+  } else if (steer.serial > last_commit_.serial) {
     commit(steer);
+    if (origin != team_.seat().leader) pass_commit_on();
   }
 }
 
@@ -186,7 +188,6 @@ void Steering::hear(std::uint64_t serial, std::int64_t begun) {
 }
 
 void Steering::commit(const message::Steer& steer) {
-  if (steer.serial <= last_commit_.serial) return;
   last_commit_ = steer;
   for (const Change& change : steer.changes) {
     std::uint64_t& last = committed_tickets_[change.origin];
@@ -203,10 +204,17 @@ void Steering::commit(const message::Steer& steer) {
           action::Answer{*done.asker, Status::ok, fmt::format(R"({{"after":{}}})", steer.step)});
     proposals_.pop_front();
   }
+  forget_seen();
+  if (steer.serial < prepared_serial_) return;  // a later round has begun
   is_pending_ = is_gated_ = false;
   has_news_ = true;
-  forget_seen();
   alert(false);
+}
+
+// A leader that was lost may have reached only some members. What one has goes up before its
+// answer to the next round, so all have it before that is committed.
+void Steering::pass_commit_on() {
+  team_.leads() ? team_.broadcast(last_commit_) : team_.send_up(last_commit_);
 }
 
 void Steering::apply(const Change& change, std::int64_t after) {
@@ -251,7 +259,7 @@ void Steering::restart() {
   survey_.reset();
   if (team_.leads() && team_.seat().kind != Seat::Kind::first) awaits_readers_ = false;
   // No round begins before all have the commit of the last, so only that can have been missed.
-  if (team_.leads() && last_commit_.serial > 0) team_.broadcast(last_commit_);
+  if (last_commit_.serial > 0) pass_commit_on();
   for (const Proposal& proposal : proposals_) {
     team_.send_to_leader(message::Steer{Phase::propose, 0, -1, {proposal.change}});
   }

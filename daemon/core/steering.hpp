@@ -79,6 +79,7 @@ class Steering {
 
   void alert(bool is_raised, std::uint64_t survey = 0);
   void commit(const message::Steer& steer);
+  void pass_commit_on();
   void apply(const Change& change, std::int64_t after);
   void move_filter(const Change& change);
   void note_first_sight(const Change& change, std::int64_t step);
@@ -107,6 +108,7 @@ class Steering {
   std::vector<Committed> committed_;
   std::map<MemberId, std::uint64_t> committed_tickets_;
   std::map<std::string, std::int64_t> applied_firings_;
+  std::uint64_t prepared_serial_ = 0;
   message::Steer last_commit_;
   std::optional<Survey> survey_;
 

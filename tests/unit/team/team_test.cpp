@@ -55,6 +55,13 @@ TEST(Simulator, RandomScenariosBreakNoRuleAndEachGivesOneTrace) {
   }
 }
 
+TEST(Simulator, ACommitThatALostLeaderGaveToSomeReachesAll) {
+  World world(random_scenario(53'202));
+  world.run();
+  EXPECT_THAT(world.breaches, IsEmpty());
+  EXPECT_EQ(world.nodes[1].ranks[0].changes.size(), 2U);
+}
+
 TEST(Simulator, RanksAreHeldBehindADiskThatStandsStill) {
   World world({.steps = 700,
                .interval_s = 0.002,
