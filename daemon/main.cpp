@@ -74,21 +74,31 @@ int serve(server::Options options, bool quiet) {
   options.node = address.node.data();
   options.runtime_directory = std::filesystem::absolute(address.directory.data());
   // Whoever started an on-demand daemon waits for its standard error to close, which this does.
-  options.log_path = server::start_log(
-      address, detaches
-                   ? std::nullopt
-                   : std::optional(quiet ? config::LogLevel::warning : config::LogLevel::debug));
+  const std::optional<config::LogLevel> stderr_level =
+      detaches ? std::nullopt
+               : std::optional(quiet ? config::LogLevel::warning : config::LogLevel::debug);
+  options.log_path = server::start_log(options.runtime_directory, address, stderr_level);
   if (chdir("/") != 0) throw os_error("leave the working directory");
   // hwloc's plugins find devices, take long to load, and are of no use here.
   setenv("HWLOC_PLUGINS_PATH", "", 0);
 
+  const auto introduce = [&](const char* verb) {
+    spdlog::info("version {} {} {}/{}", OFFRAMP_VERSION, verb, address.directory.data(),
+                 address.socket_name.data());
+  };
+  introduce("listens at");
+  server::Heritage heritage{std::move(*listener), server::LastWord(options.runtime_directory /
+                                                                   address.socket_name.data())};
+  keeper::Keeper keeper;
+  // The file may have been rotated since the keeper opened it.
+  if (keeper.death_count() > 0) server::start_log(options.runtime_directory, address, stderr_level);
+  introduce("has this worker for");
+
   const auto files = make_files();
   const auto format = backends::make_hdf5(backends::make_codecs());
   const output::Backends all{*files, *format, make_queue, backends::make_codecs, make_transport};
-  spdlog::info("version {} listens at {}/{}", OFFRAMP_VERSION, address.directory.data(),
-               address.socket_name.data());
-  std::optional<server::Server> server(std::in_place, std::move(options), std::move(*listener),
-                                       all);
+  std::optional<server::Server> server(std::in_place, std::move(options), std::move(heritage),
+                                       keeper, all);
   const bool lost_nothing = server->serve();
   if (const std::size_t count = server->abandoned_count(); count > 0) {
     spdlog::warn("leaving, though storage has yet to answer {} writes that were given up", count);

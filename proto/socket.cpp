@@ -26,6 +26,47 @@ struct alignas(cmsghdr) RoomForOneFd {
   std::array<char, CMSG_SPACE(sizeof(int))> bytes;
 };
 
+ssize_t take(int socket, msghdr& header, int flags) {
+  flags |= MSG_DONTWAIT | MSG_CMSG_CLOEXEC;
+  const ssize_t size = recvmsg(socket, &header, flags);
+  // The other end died with mail unread. That is told once, ahead of what it had sent.
+  return size < 0 && errno == ECONNRESET ? recvmsg(socket, &header, flags) : size;
+}
+
+int receive(int socket, std::span<std::uint8_t> buffer, const wire::Message*& message,
+            int* passed_fd, int flags) {
+  iovec part{buffer.data(), buffer.size()};
+  msghdr header{};
+  header.msg_iov = &part;
+  header.msg_iovlen = 1;
+  RoomForOneFd control{};
+  if (passed_fd != nullptr) {
+    *passed_fd = -1;
+    header.msg_control = control.bytes.data();
+    header.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+  const ssize_t size = take(socket, header, flags);
+  if (size < 0) return -errno;
+  if (size == 0) return -EPIPE;
+
+  int fd = -1;
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&header); rights != nullptr &&
+                                                      rights->cmsg_type == SCM_RIGHTS &&
+                                                      rights->cmsg_len >= CMSG_LEN(sizeof fd)) {
+    std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+  }
+  flatbuffers::Verifier verifier(buffer.data(), static_cast<std::size_t>(size));
+  if ((header.msg_flags & MSG_TRUNC) != 0 || !wire::VerifyMessageBuffer(verifier)) {
+    if (fd >= 0) close(fd);
+    return -EBADMSG;
+  }
+  message = wire::GetMessage(buffer.data());
+  if (passed_fd != nullptr) *passed_fd = fd;
+  if ((header.msg_flags & MSG_CTRUNC) != 0 && fd < 0)
+    return passed_fd != nullptr ? -EMFILE : -EBADMSG;
+  return 0;
+}
+
 }  // namespace
 
 const char* job_name() {
@@ -155,40 +196,16 @@ int send_packet(int socket, std::span<const std::uint8_t> packet, int passed_fd)
 
 int receive_packet(int socket, std::span<std::uint8_t> buffer, const wire::Message*& message,
                    int* passed_fd) {
-  iovec part{buffer.data(), buffer.size()};
-  msghdr header{};
-  header.msg_iov = &part;
-  header.msg_iovlen = 1;
-  RoomForOneFd control{};
-  if (passed_fd != nullptr) {
-    *passed_fd = -1;
-    header.msg_control = control.bytes.data();
-    header.msg_controllen = CMSG_LEN(sizeof(int));
-  }
-  ssize_t size = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (size < 0 && errno == ECONNRESET) {
-    // The other end died with mail unread. That is told once, ahead of what it had sent.
-    size = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  }
-  if (size < 0) return -errno;
-  if (size == 0) return -EPIPE;
+  return receive(socket, buffer, message, passed_fd, 0);
+}
 
-  int fd = -1;
-  if (const cmsghdr* rights = CMSG_FIRSTHDR(&header); rights != nullptr &&
-                                                      rights->cmsg_type == SCM_RIGHTS &&
-                                                      rights->cmsg_len >= CMSG_LEN(sizeof fd)) {
-    std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
-  }
-  flatbuffers::Verifier verifier(buffer.data(), static_cast<std::size_t>(size));
-  if ((header.msg_flags & MSG_TRUNC) != 0 || !wire::VerifyMessageBuffer(verifier)) {
-    if (fd >= 0) close(fd);
-    return -EBADMSG;
-  }
-  message = wire::GetMessage(buffer.data());
-  if (passed_fd != nullptr) *passed_fd = fd;
-  if ((header.msg_flags & MSG_CTRUNC) != 0 && fd < 0)
-    return passed_fd != nullptr ? -EMFILE : -EBADMSG;
-  return 0;
+int peek_packet(int socket, std::span<std::uint8_t> buffer, const wire::Message*& message) {
+  return receive(socket, buffer, message, nullptr, MSG_PEEK);
+}
+
+void drop_packet(int socket) {
+  msghdr nothing{};
+  take(socket, nothing, 0);
 }
 
 }  // namespace offramp::proto

@@ -57,13 +57,18 @@ int send_packet(int socket, std::span<const std::uint8_t> packet, int passed_fd)
 // unless passed_fd is given, which then becomes the caller's, or -1.
 int receive_packet(int socket, std::span<std::uint8_t> buffer, const wire::Message*& message,
                    int* passed_fd);
+// The same, but the packet stays in the socket until it is dropped.
+int peek_packet(int socket, std::span<std::uint8_t> buffer, const wire::Message*& message);
+void drop_packet(int socket);
 
 // Finishes a message around its body, which must be the last thing built.
 template <typename Body>
 std::span<const std::uint8_t> finish_message(flatbuffers::FlatBufferBuilder& builder,
-                                             std::uint32_t id, flatbuffers::Offset<Body> body) {
+                                             std::uint32_t id, flatbuffers::Offset<Body> body,
+                                             std::uint32_t serial = 0) {
   wire::FinishMessageBuffer(
-      builder, wire::CreateMessage(builder, id, wire::BodyTraits<Body>::enum_value, body.Union()));
+      builder,
+      wire::CreateMessage(builder, id, wire::BodyTraits<Body>::enum_value, body.Union(), serial));
   return {builder.GetBufferPointer(), builder.GetSize()};
 }
 

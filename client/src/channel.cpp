@@ -43,6 +43,11 @@ int Channel::probe(std::time_t second) {
   return OFFRAMP_OK;
 }
 
+bool Channel::has_hung_up() const {
+  pollfd state{socket_.get(), 0, 0};
+  return lost_ ? hung_up_ : poll(&state, 1, 0) > 0;
+}
+
 int Channel::send(std::span<const std::uint8_t> packet) {
   double deadline_s = -1;
   while (!lost_) {
@@ -87,8 +92,12 @@ int Channel::receive() {
     if (result < 0 && result != -EMFILE) return lose(hung_up_ ? ended : std::strerror(-result));
     heard_s_ = -1;
 
-    if (answer_->id() == question_) return OFFRAMP_OK;
-    if (answer_->id() != 0) continue;  // to a question that was withdrawn
+    if (answer_->id() == question_ &&
+        (answer_->serial() == 0 || answer_->serial() > answer_serial_)) {
+      answer_serial_ = answer_->serial();
+      return OFFRAMP_OK;
+    }
+    if (answer_->id() != 0) continue;  // said twice, or to a question that was withdrawn
     if (const auto* dismissal = answer_->body_as_Answer()) return lose(dismissal->text()->c_str());
     const wire::Body kind = answer_->body_type();
     hold_ |= kind == wire::Body::Hold;

@@ -54,13 +54,13 @@ class Channel {
 
   template <typename Body>
   int tell(flatbuffers::Offset<Body> body) {
-    return send(proto::finish_message(builder_, 0, body));
+    return send(finish(0, body));
   }
 
   // The same, but through the mailbox if the daemon is watching it.
   template <typename Body>
   int post(flatbuffers::Offset<Body> body) {
-    return post_packet(proto::finish_message(builder_, 0, body));
+    return post_packet(finish(0, body));
   }
   void use_mailbox(proto::Mailbox& mailbox);
 
@@ -68,8 +68,19 @@ class Channel {
   template <typename Body>
   int ask(flatbuffers::Offset<Body> body, double deadline_s = -1) {
     if (++question_ == 0) ++question_;
-    OFFRAMP_TRY(send(proto::finish_message(builder_, question_, body)));
+    answer_serial_ = 0;
+    OFFRAMP_TRY(send(finish(question_, body)));
     return next_answer(deadline_s);
+  }
+
+  // The same for a question that has to be put again if the daemon's worker dies over it.
+  // build(builder) returns its body.
+  template <typename Build>
+  int insist(Build build) {
+    do {
+      OFFRAMP_TRY(ask(build(compose())));
+    } while (answer_->body_type() == wire::Body::LookAgain);
+    return OFFRAMP_OK;
   }
 
   // Waits for a message that answers the last question. If that is an Answer, its status and
@@ -99,6 +110,8 @@ class Channel {
 
   // Whether the daemon closed the connection without a word, as it does when it is just leaving.
   bool hung_up() const { return hung_up_; }
+  // The same, but it also looks, and leaves this thread's error alone.
+  bool has_hung_up() const;
 
  private:
   // Lets the builder use a buffer of ours, so that it never allocates.
@@ -111,6 +124,11 @@ class Channel {
     alignas(8) std::array<std::uint8_t, proto::max_message_bytes> bytes_;
   };
 
+  template <typename Body>
+  std::span<const std::uint8_t> finish(std::uint32_t id, flatbuffers::Offset<Body> body) {
+    if (++serial_ == 0) ++serial_;
+    return proto::finish_message(builder_, id, body, serial_);
+  }
   int post_packet(std::span<const std::uint8_t> packet);
   int probe(std::time_t second);
   int send(std::span<const std::uint8_t> packet);
@@ -126,6 +144,8 @@ class Channel {
   std::uint64_t packet_count_ = 0;
   std::uint32_t news_count_ = 0;
   std::uint32_t question_ = 0;
+  std::uint32_t serial_ = 0;
+  std::uint32_t answer_serial_ = 0;  // of the last part of its answer
   const wire::Message* answer_ = nullptr;
   double silence_s_ = 60;
   double heard_s_ = 0;

@@ -94,6 +94,11 @@ int agree(const offramp_comm& comm, int result) {
   return fail(verdict.status, "rank %d: %s", static_cast<int>(culprit), verdict.sentence.data());
 }
 
+bool holds_anywhere(const offramp_comm& comm, bool holds) {
+  std::int64_t least = holds ? 0 : 1;
+  return minimum(comm, &least, 1) == OFFRAMP_OK && least == 0;
+}
+
 int survey(const offramp_comm& comm, Spread& spread) {
   const auto node = static_cast<std::int64_t>(proto::hash_name(proto::local_address().node.data()));
   const auto host = static_cast<std::int64_t>(proto::host_identity());

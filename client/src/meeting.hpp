@@ -28,6 +28,9 @@ int check_comm(const char* call, const offramp_comm* comm);
 // Gives every rank the result, and the sentence, of the lowest rank that failed.
 int agree(const offramp_comm& comm, int result);
 
+// Whether it holds on any rank.
+bool holds_anywhere(const offramp_comm& comm, bool holds);
+
 // From rank 0.
 int spread_bytes(const offramp_comm& comm, void* bytes, std::size_t size_bytes);
 

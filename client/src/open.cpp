@@ -185,6 +185,20 @@ Owned<Run> make_run(const offramp_comm& comm) {
   return run;
 }
 
+// With an error in result, this rank takes part only to tell the others.
+int try_opening(const offramp_comm& comm, Run* run, int result, const char* name,
+                const char* config_path, Spread spread) {
+  Invitation invitation;
+  if (result == OFFRAMP_OK && comm.rank == 0)
+    result = start_run(*run, name, config_path, spread, invitation);
+  OFFRAMP_TRY(agree(comm, result));
+  if (run == nullptr) return result;
+  OFFRAMP_TRY(spread_bytes(comm, &invitation, sizeof invitation));
+  OFFRAMP_TRY(agree(comm, reach_own_daemon(*run, spread, invitation)));
+  if (invitation.ticket_bytes > 0) OFFRAMP_TRY(introduce_daemons(comm, *run, invitation));
+  return agree(comm, join(*run, invitation));
+}
+
 }  // namespace
 
 OutputSet offramp::client::sinks_of(const Run& run, std::string_view name) {
@@ -219,25 +233,20 @@ int offramp_open_comm(offramp_run** run, const char* name, const char* config_pa
   if (run != nullptr) *run = nullptr;
   OFFRAMP_TRY(check_comm(call, comm));
 
-  Owned<Run> opening = make_run(*comm);
   Spread spread;
   OFFRAMP_TRY(survey(*comm, spread));
-  Invitation invitation;
-  int result = OFFRAMP_OK;
-  if (run == nullptr) {
-    result = fail_null(call, "run");
-  } else if (opening == nullptr) {
-    result = fail_memory();
-  } else if (comm->rank == 0) {
-    result = start_run(*opening, name, config_path, spread, invitation);
+  // The journal has no run that is still opening. So a new worker hangs up, and all begin again.
+  for (int tries_left = 4;; --tries_left) {
+    Owned<Run> opening = make_run(*comm);
+    int result = run == nullptr ? fail_null(call, "run") : OFFRAMP_OK;
+    if (opening == nullptr) result = fail_memory();
+    result = try_opening(*comm, opening.get(), result, name, config_path, spread);
+    if (result == OFFRAMP_OK && run != nullptr) *run = opening.release();
+    if (result != OFFRAMP_ERR_DAEMON || tries_left == 0 ||
+        !holds_anywhere(*comm, opening != nullptr && opening->channel.has_hung_up())) {
+      return result;
+    }
   }
-  OFFRAMP_TRY(agree(*comm, result));
-  OFFRAMP_TRY(spread_bytes(*comm, &invitation, sizeof invitation));
-  OFFRAMP_TRY(agree(*comm, reach_own_daemon(*opening, spread, invitation)));
-  if (invitation.ticket_bytes > 0) OFFRAMP_TRY(introduce_daemons(*comm, *opening, invitation));
-  OFFRAMP_TRY(agree(*comm, join(*opening, invitation)));
-  *run = opening.release();
-  return OFFRAMP_OK;
 }
 
 static int take_leave(Run& run) {

@@ -23,8 +23,9 @@ class Source {
     channel_ = &run->channel;
     step_ = step;
     name_ = name;
-    auto& builder = channel_->compose();
-    OFFRAMP_TRY(channel_->ask(wire::CreateRead(builder, output_, step, channel_->text(name))));
+    OFFRAMP_TRY(channel_->insist([&](auto& builder) {
+      return wire::CreateRead(builder, output_, step, channel_->text(name));
+    }));
     const auto* stored = channel_->answer().body_as_Stored();
     if (stored == nullptr || stored->shape()->size() > shape.size()) return channel_->unexpected();
     type = static_cast<Type>(stored->type());
@@ -47,11 +48,12 @@ class Source {
 
  private:
   int read_slab(Type as, const Dims& at, const Dims& part, char*& to) {
-    auto& builder = channel_->compose();
     const auto size = static_cast<std::size_t>(ndims);
-    OFFRAMP_TRY(channel_->ask(wire::CreateRead(
-        builder, output_, step_, channel_->text(name_), static_cast<std::uint8_t>(as),
-        builder.CreateVector(at.data(), size), builder.CreateVector(part.data(), size))));
+    OFFRAMP_TRY(channel_->insist([&](auto& builder) {
+      return wire::CreateRead(builder, output_, step_, channel_->text(name_),
+                              static_cast<std::uint8_t>(as), builder.CreateVector(at.data(), size),
+                              builder.CreateVector(part.data(), size));
+    }));
     const Descriptor slab = channel_->take_descriptor();
     const std::int64_t size_bytes = array_bytes(as, {part.data(), size});
     if (pread(slab.get(), to, size_bytes, 0) != size_bytes) {
@@ -80,7 +82,8 @@ int offramp_last_step(offramp_run* run, const char* output, int64_t* step, doubl
   if (step == nullptr) return fail_null(__func__, "step");
   std::uint32_t index = 0;
   OFFRAMP_TRY(find_output(*run, output, index));
-  OFFRAMP_TRY(run->channel.ask(wire::CreateAskLastStep(run->channel.compose(), index)));
+  OFFRAMP_TRY(
+      run->channel.insist([&](auto& builder) { return wire::CreateAskLastStep(builder, index); }));
   const auto* stored = run->channel.answer().body_as_Stored();
   if (stored == nullptr) return run->channel.unexpected();
   *step = stored->step();

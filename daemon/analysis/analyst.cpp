@@ -65,6 +65,7 @@ Analyst::Report Analyst::analyse(const core::action::Analyse& order, const outpu
                                  const Lender& lender, const Exchange& exchange) {
   Report report;
   operators::Findings findings;
+  const bool is_first = !std::exchange(has_begun_, true);
   try {
     const reading::BlockSupply supply(self_, order.step, own);
     std::erase_if(borrowed_, [](const auto& entry) { return entry.second.expired(); });
@@ -76,8 +77,12 @@ Analyst::Report Analyst::analyse(const core::action::Analyse& order, const outpu
     Members members(self_, order, exchange);
     const std::shared_ptr<const core::Step> step = by_source(self_, order.step);
     operators::Occasion occasion{*step, order.due, order.is_skipped, order.is_pressed};
-    if (!std::exchange(has_begun_, true) && order.resumed_from)
-      occasion.resumed = checkpoint(*order.resumed_from);
+    if (is_first && order.resumed_from) occasion.resumed = checkpoint(*order.resumed_from);
+    if (is_first && order.memo != nullptr) {
+      occasion.memo = order.memo.get();
+      for (const auto& [segment, bytes] : own)
+        occasion.memos_segments[segment] = bytes->memory.bytes();
+    }
     findings = analyser_.analyse(occasion, workshop, members);
     workshop.localise(findings.results, false);
     if (!outputs_->config().plugins.empty()) {
@@ -100,22 +105,34 @@ Analyst::Report Analyst::analyse(const core::action::Analyse& order, const outpu
     report.warnings = {fmt::format("an analysis has failed: {}", error.what())};
   }
   report.results.step.number = order.step->number;
+  report.results.memo = std::make_shared<const core::Memo>(analyser_.memo());
   try {
-    save(*order.step, findings);
+    save(*order.step, findings, is_first);
   } catch (const std::exception& error) {
     report.warnings.push_back(fmt::format("a picture or a curve is not saved: {}", error.what()));
   }
   return report;
 }
 
-void Analyst::save(const core::Step& step, const operators::Findings& findings) const {
+void Analyst::save(const core::Step& step, const operators::Findings& findings,
+                   bool is_first) const {
   output::FileSystem& files = backends_.files;
   const output::Path& directory = outputs_->config().outputs[0].directory;
   if (!findings.curves.empty()) {
     nlohmann::ordered_json line{
         {"run", outputs_->id()}, {"step", step.number}, {"time", step.time}};
     for (const auto& [name, value] : findings.curves) line["values"][name] = value;
-    files.append(directory / (outputs_->name() + ".curves.jsonl"), line.dump() + "\n");
+    const output::Path path = directory / (outputs_->name() + ".curves.jsonl");
+    const std::string text = line.dump() + "\n";
+    // A worker that died may have got this far with the same step.
+    std::string tail;
+    if (is_first) {
+      files.read(path, [&](std::string_view piece) {
+        tail += piece;
+        tail.erase(0, tail.size() - std::min(tail.size(), text.size()));
+      });
+    }
+    if (tail != text) files.append(path, text);
   }
   if (!findings.pictures.empty()) files.make_directories(directory / "pictures");
   for (const operators::Picture& picture : findings.pictures) {

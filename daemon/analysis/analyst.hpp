@@ -34,7 +34,7 @@ class Analyst {
 
  private:
   operators::Checkpoint checkpoint(std::int64_t step) const;
-  void save(const core::Step& step, const operators::Findings& findings) const;
+  void save(const core::Step& step, const operators::Findings& findings, bool is_first) const;
 
   const output::Backends& backends_;
   std::shared_ptr<output::RunOutputs> outputs_;

@@ -13,6 +13,7 @@ constexpr std::size_t max_memory_segments_of_owner = proto::max_segments - 512;
 // Each is a mapping, and Linux allows a process 65530 by default.
 constexpr std::size_t max_memory_segments = 48'000;
 constexpr std::uint64_t stale_steps = 8;
+constexpr ClientId nobody = UINT64_MAX;
 
 }  // namespace
 
@@ -77,7 +78,6 @@ SegmentId Arena::add(ClientId owner, std::uint32_t slot, std::uint64_t capacity_
 }
 
 action::Lend Arena::lend(std::uint64_t size_bytes, bool may_be_memory) {
-  constexpr ClientId nobody = UINT64_MAX;
   const bool scratch = !may_be_memory || size_bytes > free_bytes(nobody) / 2;
   const SegmentId id = add(nobody, 0, size_bytes, scratch);
   owners_.erase(nobody);
@@ -216,6 +216,24 @@ void Arena::disown(ClientId owner, Actions& actions) {
     if (segments_.at(id).holds > 0) continue;
     remove(id);
     actions.emplace_back(action::Free{id});
+  }
+}
+
+std::vector<Arena::Listed> Arena::list() const {
+  std::vector<Listed> all;
+  all.reserve(segments_.size());
+  for (const auto& [id, segment] : segments_) {
+    all.push_back({id, segment.owner != nobody ? std::optional(segment.owner) : std::nullopt,
+                   segment.slot, segment.capacity_bytes, segment.scratch, segment.holds > 0});
+  }
+  return all;
+}
+
+// Scratch files are taken back when their owner next ends a step.
+void Arena::retire_again(Actions& actions) const {
+  for (const auto& [id, segment] : segments_) {
+    if (segment.holds == 0 && !segment.scratch)
+      actions.emplace_back(action::Retire{id, segment.received});
   }
 }
 

@@ -71,6 +71,23 @@ class Arena {
 
   void disown(ClientId owner, Actions& actions);
 
+  struct Listed {
+    SegmentId id = no_segment;
+    std::optional<ClientId> owner;  // none of a loan
+    std::uint32_t slot = 0;
+    std::uint64_t capacity_bytes = 0;
+    bool scratch = false;
+    bool is_held = false;
+  };
+  std::vector<Listed> list() const;
+  // Says once more of each segment with no hold that the daemon is done with it.
+  void retire_again(Actions& actions) const;
+
+  void archive(auto& each) {
+    each(capacity_bytes_, used_bytes_, held_bytes_, peak_bytes_, clock_, last_id_, segments_,
+         owners_);
+  }
+
  private:
   struct Segment {
     ClientId owner = 0;

@@ -131,6 +131,10 @@ void Leader::publish(std::uint32_t index) {
     order.outcomes.push_back(draft.outcome);
   }
   if (order.outcomes.empty()) return;
+  // The earlier runs' steps stay up to this one. Both directories must agree on it.
+  if (!output.first_step) output.first_step = order.outcomes[0].step;
+  if (seat_.kind == Seat::Kind::first)
+    order.resumed_from = std::min(*output.first_step - 1, resumed_from_.value_or(INT64_MAX));
   order.may_retry &= can_rewrite;
   order.is_in_fallback = in_fallback.value_or(output.patience.prefers_fallback(now_s_));
   output.publishing = {order.outcomes.back().step, order.is_in_fallback, can_rewrite, now_s_};

@@ -120,7 +120,6 @@ void Audience::end(std::uint64_t id, Status status, const std::string& text) {
 }
 
 void Audience::dismiss_all(const std::string& reason) {
-  is_closed_ = true;
   while (!groups_.empty()) end(groups_.begin()->first, Status::daemon, reason);
 }
 
@@ -278,6 +277,7 @@ void Audience::restart() {
     group.holdings.clear();
   }
   if (team_.seat().kind != Seat::Kind::first) {
+    is_closed_ = true;
     dismiss_all("the writer has died: " + team_.describe_absences(false));
   }
 }

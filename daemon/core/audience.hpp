@@ -15,6 +15,11 @@
 
 namespace offramp::core {
 
+// To a reader whose gateway, or whose run's member 0, has a new worker.
+inline constexpr const char* readers_cut_off =
+    "a daemon has been restarted, which ends its readers. No stored step is lost: open the reader "
+    "again";
+
 class Audience {
  public:
   static constexpr std::size_t max_readers = 65'536;
@@ -36,6 +41,11 @@ class Audience {
   bool is_empty() const { return groups_.empty(); }
   std::optional<double> next_tick_s() const;
   std::vector<ReaderStatus> status() const;
+
+  void archive(auto& each) {
+    each(opened_s_, last_check_s_, groups_, group_of_, next_channel_, offers_, frontier_,
+         is_gathered_, finished_s_, has_deserter_, is_closed_, told_);
+  }
 
  private:
   using Address = std::pair<MemberId, std::uint64_t>;  // a gateway, and its reader

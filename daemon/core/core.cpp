@@ -45,8 +45,11 @@ void Core::on(event::RunOpened& event) {
   entry.opener = event.opener;
   entry.awaited.insert(event.policy.own_ranks.begin(), event.policy.own_ranks.end());
   entry.progress_s = entry.frontier_moved_s = now_s_;
-  entry.member =
-      std::make_unique<Member>(event.run, std::move(event.policy), arena_, crew_, actions_, now_s_);
+  add_member(event.run, entry, std::make_shared<const RunPolicy>(std::move(event.policy)));
+}
+
+void Core::add_member(RunId id, RunEntry& entry, std::shared_ptr<const RunPolicy> policy) {
+  entry.member = std::make_unique<Member>(id, std::move(policy), arena_, crew_, actions_, now_s_);
   entry.run = &entry.member->run();
 }
 
@@ -168,6 +171,7 @@ void Core::finish(ClientId id, Client& client) {
 }
 
 void Core::on(event::Gone& event) {
+  end_lease(event.client);
   for (auto& [id, entry] : runs_) {
     // Opening has failed, so the ranks that have not joined never will.
     if (entry.opener != event.client && !entry.clients.contains(event.client)) continue;

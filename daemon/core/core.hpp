@@ -2,8 +2,8 @@
 // event and the time, and returns actions. The same events give the same actions. One thread.
 //
 // core.cpp takes events in, live.cpp those of steering, readers and analyses, room.cpp decides who
-// gets space, and waits.cpp answers the questions that take time. What becomes of a run's steps is
-// its Member's affair.
+// gets space, waits.cpp answers the questions that take time, and revival.cpp goes on after a
+// worker's death. What becomes of a run's steps is its Member's affair.
 #pragma once
 
 #include <cstdint>
@@ -76,6 +76,11 @@ class Core {
   // Whether a Joined for this rank would be accepted.
   bool awaits(RunId run, std::uint32_t rank) const;
   bool has_readers(RunId run) const;
+  // All those for which a Gone would change anything.
+  std::set<ClientId> known_clients() const;
+
+  template <typename Each>
+  void archive(Each& each);
 
  private:
   struct RunEntry {
@@ -92,6 +97,11 @@ class Core {
     std::int64_t frontier = -1;
     double frontier_moved_s = 0;
     bool is_stuck = false;  // waiting for the ranks that lag was tried, and did not help
+
+    void archive(auto& each) {
+      each(opener, clients, awaited, told_deserted, told_of_scratch, told_of_skip, progress_s,
+           told_of_wait_s, frontier, frontier_moved_s, is_stuck);
+    }
   };
 
   struct Client {
@@ -154,7 +164,12 @@ class Core {
   void on(event::Borrow& event);
   void on(event::Lease& event);
   void on(event::Return& event);
+  void on(event::Unlease& event);
+  void on(event::Revived& event);
+  void on(event::CameBack& event);
 
+  void add_member(RunId id, RunEntry& entry, std::shared_ptr<const RunPolicy> policy);
+  void end_lease(ClientId reader);
   // The sender of the event in hand, who is dismissed if it proves a Violation.
   Client& sender(ClientId id);
   void note_step(Client& client, std::int64_t step);
@@ -200,6 +215,8 @@ class Core {
   std::map<RunId, RunEntry> runs_;
   std::map<ClientId, Client> clients_;
   std::map<ClientId, Wait> waits_;
+  std::set<SegmentId> loans_;
+  std::map<ClientId, std::set<SegmentId>> leases_;
 };
 
 }  // namespace offramp::core

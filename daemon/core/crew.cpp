@@ -51,6 +51,11 @@ void Crew::cancel(RunId run) {
   }
 }
 
+void Crew::forget_all() {
+  for (const Job& job : std::exchange(jobs_, {})) arena_.end_lease(job.leased_bytes);
+  running_ = benched_ = 0;
+}
+
 const Crew::Job* Crew::looked(const event::Looked& looked) {
   const auto job = std::ranges::find(jobs_, looked.task, &Job::id);
   if (job == jobs_.end() || job->is_benched) return nullptr;

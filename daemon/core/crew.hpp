@@ -51,6 +51,8 @@ class Crew {
   void hurry(RunId run, std::int64_t through);
   // Those that run are told to stop, and still come back.
   void cancel(RunId run);
+  // None will come back.
+  void forget_all();
 
   // The job, if it is now abandoned.
   const Job* looked(const event::Looked& looked);
@@ -62,6 +64,8 @@ class Crew {
 
   void start(double now_s);
   std::optional<double> next_tick_s() const { return next_tick_s_; }
+
+  void archive(auto& each) { each(writers_, jobs_, running_, benched_, last_id_, next_tick_s_); }
 
  private:
   bool may_start(const Job& job) const;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -154,9 +155,13 @@ struct Lease {
   std::uint32_t channel;
   std::int64_t step;
 };
-// Ends a loan or a lease of each.
+// Ends the loan of each.
 struct Return {
   std::vector<SegmentId> segments;
+};
+// Ends a reader's lease, if it has one. So does Gone.
+struct Unlease {
+  ClientId reader;
 };
 // The last event of every client.
 struct Gone {
@@ -237,6 +242,16 @@ struct Measured {
   RunId run;
   Figures figures;
 };
+// The first event of a new worker, after those of the journal.
+struct Revived {
+  std::map<RunId, std::string> addresses;  // its own, in the runs that have peers
+  std::vector<SegmentId> taken_back;       // by the dead one, which did not live to say so
+};
+// Learnt otherwise than from a neighbour.
+struct CameBack {
+  RunId run;
+  std::vector<Comeback> comebacks;
+};
 // The daemon is to leave when its runs have ended.
 struct Drain {};
 struct Tick {};
@@ -251,7 +266,8 @@ using Event =
                  event::Spooled, event::Worked, event::Looked, event::Published, event::Progress,
                  event::OutputsClosed, event::Measured, event::Drain, event::Tick, event::Bind,
                  event::AwaitChanges, event::Steered, event::Surveyed, event::Requested,
-                 event::Contributed, event::Analysed, event::Borrow, event::Lease, event::Return>;
+                 event::Contributed, event::Analysed, event::Borrow, event::Lease, event::Return,
+                 event::Unlease, event::Revived, event::CameBack>;
 
 namespace action {
 
@@ -299,7 +315,6 @@ struct Lend {
 struct Leased {
   ClientId reader;
   std::shared_ptr<const Step> edition;  // nullptr if it is gone
-  std::vector<SegmentId> segments;
 };
 // Brings any number of Contributed, and then Analysed. One at a time for each run.
 struct Analyse {
@@ -310,6 +325,7 @@ struct Analyse {
   bool is_pressed;
   std::optional<std::int64_t> resumed_from;
   std::vector<std::string> events;
+  std::shared_ptr<const Memo> memo;  // of the step before
 };
 // As operators::Exchanged.
 struct Sum {
@@ -360,6 +376,11 @@ struct Send {
   RunId run;
   MemberId neighbour;
   Envelope envelope;
+};
+// Later letters to that member, which may be this one, are for its new worker.
+struct Relocate {
+  RunId run;
+  Comeback comeback;
 };
 // Lets the run's other members read a step's blocks. Brings Exposed.
 struct Expose {
@@ -471,7 +492,7 @@ using Action =
                  action::Publish, action::Fire, action::Formed, action::RunStarted,
                  action::RunDeserted, action::CloseOutputs, action::RunEnded, action::Log,
                  action::Deliver, action::Alert, action::Lend, action::Leased, action::Analyse,
-                 action::Sum, action::TellReader, action::RunForgotten>;
+                 action::Sum, action::TellReader, action::RunForgotten, action::Relocate>;
 
 using Actions = std::vector<Action>;
 

@@ -5,7 +5,16 @@
 namespace offramp::core {
 
 void Exchanges::contribute(Contribution own) {
-  awaited_ = own.position;
+  if (own.position <= furthest_ && own.position != awaited_) {
+    const auto total = totals_.find(own.position);
+    actions_.emplace_back(total != totals_.end()
+                              ? total->second
+                              : action::Sum{run_, std::move(own.summary), false, false});
+    return;
+  }
+  is_asked_ = true;
+  if (std::exchange(awaited_, own.position) == own.position) return;
+  furthest_ = own.position;
   add(team_.self(), own);
   if (team_.is_alone()) return;
   latest_.push_back(std::move(own));
@@ -26,8 +35,17 @@ void Exchanges::on(MemberId origin, const message::Summed& summed) {
   if (!summed.is_total) return add(origin, sum);
   if (awaited_ != sum.position) return;
   awaited_.reset();
-  actions_.emplace_back(action::Sum{run_, sum.summary, sum.rank_count == policy_.rank_count,
-                                    sum.lowest == team_.self()});
+  action::Sum total{run_, sum.summary, sum.rank_count == policy_.rank_count,
+                    sum.lowest == team_.self()};
+  // The built-in analyses come first, and have two.
+  constexpr std::size_t max_totals = 64;
+  if (totals_.size() < max_totals) totals_[sum.position] = total;
+  if (std::exchange(is_asked_, false)) actions_.emplace_back(std::move(total));
+}
+
+void Exchanges::end_step() {
+  awaited_.reset();
+  totals_.clear();
 }
 
 void Exchanges::restart() {

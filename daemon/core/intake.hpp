@@ -17,6 +17,7 @@ namespace offramp::core {
 
 class Intake {
  public:
+  Intake() = default;
   Intake(ClientId client, std::uint32_t rank) : client_(client), rank_(rank) {}
 
   void define(Variable variable, const RunPolicy& policy);
@@ -35,6 +36,13 @@ class Intake {
 
   void release_all(Arena& arena, Actions& actions);
 
+  void archive(auto& each) {
+    each(client_, rank_, variables_, indexes_, constants_, constant_blocks_, description_,
+         description_bytes_, snapshot_);
+    if (!each.is_loading) return;
+    for (const auto& variable : variables_) names_.insert(variable->name);
+  }
+
  private:
   struct Index {
     Place place;
@@ -48,8 +56,8 @@ class Intake {
   void keep_constant(const event::Blocks::Record& record, Block block, Arena& arena,
                      Actions& actions);
 
-  ClientId client_;
-  std::uint32_t rank_;
+  ClientId client_ = 0;
+  std::uint32_t rank_ = 0;
   std::vector<std::shared_ptr<const Variable>> variables_;
   std::set<std::string_view> names_;  // of variables_
   std::map<std::uint32_t, Index> indexes_;

@@ -51,11 +51,18 @@ class Leader {
   void planned(const event::Planned& planned);
   void finished(const FileId& file, Outcome outcome, const PartResult& result);
   void published(const event::Published& published);
-  // A member was lost: what is not yet written is gathered and built again.
+  // The epoch has changed: what is not yet written is gathered and built again.
   void restart();
+  // Before that, if this member has a new worker.
+  void revive();
 
   // share is the part of the daemon's time that the run may take. Whether anything was started.
   bool advance(std::size_t max_at_once, double share);
+
+  void archive(auto& each) {
+    each(seat_, epoch_, outputs_, frontier_, hurried_through_, held_through_, starved_through_,
+         ended_, resumed_from_);
+  }
 
  private:
   enum class Stage : std::uint8_t {
@@ -100,9 +107,10 @@ class Leader {
     std::size_t writing_count = 0;
     std::set<std::int64_t> waiting;
     std::optional<Publishing> publishing;
-    std::vector<FileId> stranded;  // to be discarded when a stalled publish has returned
-    std::string fault;             // the last
-    bool is_in_fallback = false;   // the last file that was published
+    std::optional<std::int64_t> first_step;  // that was published
+    std::vector<FileId> stranded;            // to be discarded when a stalled publish has returned
+    std::string fault;                       // the last
+    bool is_in_fallback = false;             // the last file that was published
     std::deque<Outcome> published;
     std::map<MemberId, std::shared_ptr<const Step>> holdings;  // the last of each member
     std::map<MemberId, std::shared_ptr<const Step>> editions;  // likewise

@@ -67,22 +67,38 @@ void Core::on(event::Analysed& event) {
 }
 
 void Core::on(event::Borrow& event) {
-  actions_.emplace_back(arena_.lend(event.size_bytes, event.may_be_memory));
+  const action::Lend lent = arena_.lend(event.size_bytes, event.may_be_memory);
+  loans_.insert(lent.segment);
+  actions_.emplace_back(lent);
 }
 
 void Core::on(event::Lease& event) {
   action::Leased leased{event.reader};
   const Member* member = member_of(event.run);
   if (member != nullptr) leased.edition = member->shelf().edition(event.channel, event.step);
-  std::set<SegmentId> segments;
+  end_lease(event.reader);
+  std::set<SegmentId>& segments = leases_[event.reader];
   if (leased.edition != nullptr) add_segments(*leased.edition, segments);
-  for (const SegmentId segment : segments)
-    arena_.hold(Place{leased.segments.emplace_back(segment)});
+  for (const SegmentId segment : segments) arena_.hold(Place{segment});
   actions_.emplace_back(std::move(leased));
 }
 
+void Core::on(event::Unlease& event) {
+  end_lease(event.reader);
+}
+
+void Core::end_lease(ClientId reader) {
+  const auto lease = leases_.extract(reader);
+  if (lease.empty()) return;
+  for (const SegmentId segment : lease.mapped()) arena_.release(Place{segment}, actions_);
+  may_answer_ = true;
+}
+
 void Core::on(event::Return& event) {
-  for (const SegmentId segment : event.segments) arena_.release(Place{segment}, actions_);
+  for (const SegmentId segment : event.segments) {
+    require(loans_.erase(segment) == 1, "a loan ends once");
+    arena_.release(Place{segment}, actions_);
+  }
   may_answer_ = true;
 }
 

@@ -6,9 +6,10 @@
 
 namespace offramp::core {
 
-Member::Member(RunId id, RunPolicy policy, Arena& arena, Crew& crew, Actions& actions, double now_s)
+Member::Member(RunId id, std::shared_ptr<const RunPolicy> policy, Arena& arena, Crew& crew,
+               Actions& actions, double now_s)
     : id_(id),
-      policy_(std::make_shared<const RunPolicy>(std::move(policy))),
+      policy_(std::move(policy)),
       arena_(arena),
       crew_(crew),
       actions_(actions),
@@ -44,7 +45,7 @@ void Member::on(MemberId origin, const Other& other) {
 
 Member::News Member::advance(double share, double now_s) {
   now_s_ = now_s;
-  while (!news_.is_forgotten) {
+  while (!end_) {
     if (team_.take_change()) restart();
     if (const std::optional<Envelope> envelope = team_.next()) {
       std::visit([&](const auto& message) { on(envelope->origin, message); }, *envelope->message);
@@ -66,6 +67,7 @@ Member::News Member::advance(double share, double now_s) {
       break;
     }
   }
+  if (end_) see_off();
   news_.may_answer |= steering_.take_news();
   if (!audience_) steering_.take_committed();
   return std::exchange(news_, {});
@@ -74,8 +76,9 @@ Member::News Member::advance(double share, double now_s) {
 void Member::restart() {
   crew_.cancel(id_);
   round_ = {};
-  if (!std::exchange(is_formed_, true) && team_.self() == 0) {
-    actions_.emplace_back(action::Formed{id_, team_.describe_absences(true)});
+  if (std::string absences = team_.describe_absences(true);
+      !absences.empty() && !std::exchange(is_formed_, true) && team_.self() == 0) {
+    actions_.emplace_back(action::Formed{id_, std::move(absences)});
   }
   const bool has_new_seat = std::exchange(seat_, team_.seat()) != team_.seat();
   if (has_new_seat) {
@@ -140,13 +143,24 @@ void Member::analyse(const Run::Complete& complete) {
       std::exchange(was_starved_, false) || run_.unanalysed_count() > max_calm_backlog;
   actions_.emplace_back(action::Analyse{id_, complete.step, complete.unsettled,
                                         (complete.skipped & analysis_bit) != 0, is_pressed,
-                                        run_.resumed_from(), complete.events});
+                                        run_.resumed_from(), complete.events, memo_});
 }
 
 void Member::analysed(const Results& results) {
   is_analysing_ = false;
+  exchanges_.end_step();
+  keep(results.memo);
   run_.add_results(results);
   news_.has_settled = true;
+}
+
+void Member::keep(std::shared_ptr<const Memo> memo) {
+  if (memo != nullptr) {
+    for (const SegmentId segment : memo->segments) arena_.hold(Place{segment});
+  }
+  if (const auto old = std::exchange(memo_, std::move(memo))) {
+    for (const SegmentId segment : old->segments) arena_.release(Place{segment}, actions_);
+  }
 }
 
 void Member::exposed(const event::Exposed& exposed) {
@@ -194,6 +208,7 @@ Share Member::make_share(std::uint32_t output, const Run::Complete& complete) {
 void Member::on(MemberId origin, const message::Gathered& gathered) {
   round_.frontiers[origin] = gathered.frontier;
   round_.ended[origin] = gathered.ended;
+  if (gathered.is_settled) round_.settled.insert(origin);
   has_deserter_ |= gathered.has_deserter;
   round_.shares.insert(round_.shares.end(), gathered.shares.begin(), gathered.shares.end());
   if (gathered.resumed_from) run_.resume_from(*gathered.resumed_from);
@@ -206,10 +221,14 @@ bool Member::gather() {
   for (const auto& [child, theirs] : round_.frontiers) frontier = std::min(frontier, theirs);
   std::int64_t ended = policy_->has_analyses() ? run_.own_frontier() : frontier;
   for (const auto& [child, theirs] : round_.ended) ended = std::min(ended, theirs);
-  if (const std::pair now(frontier, ended); std::exchange(round_.told_frontiers, now) == now)
+  round_.is_settled = frontier == finished && run_.pending_steps() == 0 &&
+                      round_.settled.size() == team_.children().size();
+  if (const std::tuple now(frontier, ended, round_.is_settled);
+      std::exchange(round_.told_frontiers, now) == now)
     return false;
-  message::Gathered gathered{frontier, std::exchange(round_.shares, {}), run_.resumed_from(), ended,
-                             has_deserter_};
+  message::Gathered gathered{
+      frontier,         std::exchange(round_.shares, {}), run_.resumed_from(), ended, has_deserter_,
+      round_.is_settled};
   if (!std::exchange(is_formed_, true) && team_.self() == 0) {
     actions_.emplace_back(action::Formed{id_});
   }
@@ -329,9 +348,10 @@ void Member::stalled(const Task& task, double now_s) {
 void Member::worked(const Task& task, event::Worked& worked, double now_s) {
   now_s_ = now_s;
   if (task.file.epoch == team_.epoch() && worked.unreachable) {
-    // Both live, but not for each other. A stager is the smaller loss.
+    // If both live, but not for each other, a stager is the smaller loss.
     const bool is_stager = policy_->members[team_.self()].is_stager;
-    team_.give_up(is_stager ? team_.self() : *worked.unreachable, worked.result.error, now_s);
+    return team_.suspect(is_stager ? team_.self() : *worked.unreachable, worked.result.error,
+                         now_s);
   }
   if (std::holds_alternative<task::Refine>(task.what)) {
     if (task.file.epoch == team_.epoch()) shelf_.refined(task, worked);
@@ -373,7 +393,10 @@ bool Member::close() {
   if (!leader_ || !leader_->is_done()) return false;
   if (!std::exchange(is_closing_, true)) actions_.emplace_back(action::CloseOutputs{id_});
   const bool lingers = audience_ && !audience_->is_empty();
-  if (!closing_fault_ || std::exchange(round_.told_lingers, lingers) == lingers) return false;
+  // A member whose worker has died may have missed the last outcomes.
+  if (!closing_fault_ || !round_.is_settled ||
+      std::exchange(round_.told_lingers, lingers) == lingers)
+    return false;
   team_.broadcast(message::End{*closing_fault_, lingers});
   return true;
 }
@@ -384,8 +407,18 @@ void Member::on(MemberId /*origin*/, const message::End& end) {
   if (end.lingers) return;
   crew_.cancel(id_);
   shelf_.clear();
+  keep(nullptr);
   steering_.end();
-  news_.is_forgotten = news_.may_answer = true;
+  team_.end();
+  end_ = end;
+  news_.may_answer = true;
+}
+
+void Member::see_off() {
+  if (team_.take_change()) team_.broadcast(*end_);
+  while (team_.next()) {
+  }
+  news_.is_forgotten = team_.depart();
 }
 
 std::string Member::describe_wait() const {

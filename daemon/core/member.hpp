@@ -8,7 +8,9 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "daemon/core/audience.hpp"
@@ -24,10 +26,12 @@ namespace offramp::core {
 
 class Member {
  public:
-  Member(RunId id, RunPolicy policy, Arena& arena, Crew& crew, Actions& actions, double now_s);
+  Member(RunId id, std::shared_ptr<const RunPolicy> policy, Arena& arena, Crew& crew,
+         Actions& actions, double now_s);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
 
+  const std::shared_ptr<const RunPolicy>& policy() const { return policy_; }
   Run& run() { return run_; }
   const Run& run() const { return run_; }
   Team& team() { return team_; }
@@ -51,6 +55,8 @@ class Member {
   void analysed(const Results& results);
   void note_deserter() { has_deserter_ = true; }
   void outputs_closed(const std::string& fault);
+  // As event::Revived.
+  void revive(const std::string& address, double now_s);
   // What has been shared so far is not to wait for any slot.
   void press(bool holds_solver);
   // A rank needs room: see message::Crowded.
@@ -81,6 +87,9 @@ class Member {
   // For a step that is complete here.
   std::string describe_other_nodes(std::int64_t step) const;
 
+  template <typename Each>
+  void archive(Each& each);
+
  private:
   // What holds for one epoch.
   struct Round {
@@ -90,7 +99,9 @@ class Member {
     std::vector<Share> shares;                                      // to go up
     std::map<MemberId, std::int64_t> frontiers;                     // of the children
     std::map<MemberId, std::int64_t> ended;                         // likewise
-    std::optional<std::pair<std::int64_t, std::int64_t>> told_frontiers;
+    std::set<MemberId> settled;  // of them, as Gathered::is_settled
+    std::optional<std::tuple<std::int64_t, std::int64_t, bool>> told_frontiers;
+    bool is_settled = false;  // the whole subtree
     std::optional<bool> told_lingers;
     std::deque<Task> refused;  // as their directory is clogged
     message::Crowded crowded;
@@ -106,6 +117,8 @@ class Member {
   Share make_share(std::uint32_t output, const Run::Complete& complete);
   bool gather();
   bool close();
+  void see_off();
+  void keep(std::shared_ptr<const Memo> memo);
   void employ(Task task, double slot);
 
   void on(MemberId origin, const message::Gathered& gathered);
@@ -144,11 +157,13 @@ class Member {
   std::map<std::int64_t, Table> tables_;
   std::map<std::int64_t, std::string> unexposed_;  // and why
   std::vector<SlotClock> clocks_;                  // of each output
+  std::shared_ptr<const Memo> memo_;
   bool is_formed_ = false;
   bool is_analysing_ = false;
   bool was_starved_ = false;  // since the last analysis began
   bool has_deserter_ = false;
   bool has_ended_ = false;
+  std::optional<message::End> end_;  // the last word, once it has come
   bool is_closing_ = false;
   std::optional<std::string> closing_fault_;
   double now_s_ = 0;

@@ -25,6 +25,13 @@ struct Absence {
   std::string reason;
 };
 
+// A member's worker has died, and another has taken its place.
+struct Comeback {
+  MemberId member = 0;
+  std::uint32_t life = 0;  // how often that has happened in this run
+  std::string address;
+};
+
 // One of the ranks that have come least far.
 struct Laggard {
   std::int64_t frontier = finished;
@@ -64,7 +71,10 @@ namespace message {
 
 struct View {
   std::vector<Absence> absences;
+  std::vector<Comeback> comebacks = {};
 };
+// Upwards: the subtree has heard of the run's end, and is gone.
+struct Departed {};
 // Upwards it speaks for the sender's subtree, downwards for the run.
 struct Beat {
   Laggard laggard;
@@ -78,6 +88,7 @@ struct Gathered {
   std::optional<std::int64_t> resumed_from;
   std::int64_t ended = -1;    // its ranks' frontier, which is ahead while steps are analysed
   bool has_deserter = false;  // a rank has gone without closing
+  bool is_settled = false;    // it has finished, and knows the outcome of all its steps
 };
 // Upwards for a subtree, and then to all.
 struct Summed {
@@ -222,12 +233,12 @@ struct Reply {
 
 }  // namespace message
 
-using Message =
-    std::variant<message::View, message::Beat, message::Gathered, message::Counted, message::Agreed,
-                 message::Settled, message::Fired, message::Hurry, message::End, message::Assign,
-                 message::Carry, message::Reserved, message::Reserve, message::Done,
-                 message::Pressed, message::Signalled, message::Summed, message::Steer,
-                 message::Keep, message::Refine, message::Refined, message::Crowded>;
+using Message = std::variant<message::View, message::Beat, message::Gathered, message::Counted,
+                             message::Agreed, message::Settled, message::Fired, message::Hurry,
+                             message::End, message::Assign, message::Carry, message::Reserved,
+                             message::Reserve, message::Done, message::Pressed, message::Signalled,
+                             message::Summed, message::Steer, message::Keep, message::Refine,
+                             message::Refined, message::Crowded, message::Departed>;
 
 struct Envelope {
   static constexpr MemberId everyone = UINT32_MAX;

@@ -19,6 +19,8 @@ class Pacer {
   // rank waits, the answer is whatever has been fastest.
   Effort choose(std::uint64_t size_bytes, double share, bool is_behind) const;
 
+  void archive(auto& each) { each(last_step_s_, interval_s_, seconds_per_byte_); }
+
  private:
   std::optional<double> last_step_s_;
   std::optional<double> interval_s_;

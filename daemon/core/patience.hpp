@@ -21,6 +21,7 @@ class Patience {
   // The directories in which a step has met a fault. Here, and below, true is the fallback.
   using Tried = std::bitset<2>;
 
+  Patience() = default;
   Patience(double retry_timeout_s, bool has_fallback);
 
   bool is_in_outage() const { return deadline_s_.has_value(); }
@@ -44,6 +45,11 @@ class Patience {
   void note_success(bool in_fallback, double now_s);
   void set_stuck(bool in_fallback, bool is_stuck) { places_[in_fallback].is_stuck = is_stuck; }
 
+  void archive(auto& each) {
+    each(timeout_s_, has_fallback_, places_, shunned_until_s_, deadline_s_, left_s_, ended_at_s_,
+         last_fault_s_);
+  }
+
  private:
   struct Place {
     int fault_count = 0;  // in a row
@@ -51,12 +57,12 @@ class Patience {
     bool is_stuck = false;
   };
 
-  double timeout_s_;
-  bool has_fallback_;
+  double timeout_s_ = 0;
+  bool has_fallback_ = false;
   std::array<Place, 2> places_;
   double shunned_until_s_ = 0;  // the first directory, while the fallback works
   std::optional<double> deadline_s_;
-  double left_s_;  // when the last outage ended
+  double left_s_ = 0;  // when the last outage ended
   double ended_at_s_ = 0;
   double last_fault_s_ = 0;
 };

@@ -52,6 +52,9 @@ struct Part {
   bool is_compressed = false;        // so its size is known only afterwards
   double slot = 0;                   // when it is written, as a part of the time between steps
   std::shared_ptr<const Step> step;  // which the portions point into
+
+  // No plan outlives its worker, so the journal has only what the core's decisions depend on.
+  void archive(auto& each) { each(owner, writer, sources, bound_bytes, is_compressed, slot); }
 };
 
 struct Plan {
@@ -59,6 +62,8 @@ struct Plan {
   Contents contents;
   std::vector<Form> forms;  // of each dataset
   std::vector<std::shared_ptr<const Part>> parts;
+
+  void archive(auto& each) { each(parts); }
 };
 
 using Holdings = std::vector<std::pair<MemberId, std::shared_ptr<const Step>>>;  // by member

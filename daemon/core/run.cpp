@@ -100,7 +100,7 @@ void Run::complete(Pending& pending) {
   for (std::uint32_t i = 0; i < outputs_.size(); ++i) {
     if ((pending.unsettled & ~pending.skipped & output_bit(i)) == 0) continue;
     if (policy_.outputs[i].skips && outputs_[i].unskipped_count >= max_queued_steps_if_skipping) {
-      pending.skip_reason = "too many steps were queued";
+      pending.was_queue_full = true;
       pending.skipped |= output_bit(i);
     } else {
       ++outputs_[i].unskipped_count;
@@ -170,7 +170,8 @@ std::optional<Run::Complete> Run::complete_after(std::int64_t number) const {
   const auto next = steps_.upper_bound(number);
   if (next == steps_.end() || next->first > own_frontier()) return std::nullopt;
   const Pending& pending = next->second;
-  return Complete{pending.step, pending.unsettled, pending.skipped, pending.skip_reason,
+  return Complete{pending.step, pending.unsettled, pending.skipped,
+                  pending.was_queue_full ? "too many steps were queued" : "the arena was full",
                   pending.events};
 }
 

@@ -119,13 +119,18 @@ class Run {
   // All losses so far in one, or Status::ok.
   Loss verdict() const;
 
+  void archive(auto& each) {
+    each(schedule_, skipping_, highest_step_, ranks_, ranks_at_, frontier_, steps_, agreed_count_,
+         unanalysed_count_, outputs_, resumed_from_, tally_, first_loss_);
+  }
+
  private:
   struct Pending {
     std::shared_ptr<Step> step;
     std::map<std::uint32_t, std::shared_ptr<const Description>> ended_by;
     OutputSet unsettled = 0;
     OutputSet skipped = 0;
-    const char* skip_reason = "the arena was full";
+    bool was_queue_full = false;  // if it is skipped, and not for the arena
     bool holds_space = false;
     std::optional<double> agreed_at_s;
     std::vector<std::string> events;

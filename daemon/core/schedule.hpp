@@ -30,6 +30,8 @@ class Schedule {
   // Nothing more will be asked about the steps up to this one.
   void forget_through(std::int64_t step);
 
+  void archive(auto& each) { each(every_, records_, events_); }
+
  private:
   const RunPolicy& policy_;
   // In both, an entry holds for the steps after its key.

@@ -26,6 +26,8 @@ class Shedder {
     return level_;
   }
 
+  void archive(auto& each) { each(starved_through_, level_, calm_steps_, patience_, has_eased_); }
+
  private:
   static constexpr std::uint32_t max_level = 20;
   static constexpr std::uint32_t max_patience = 1024;

@@ -45,6 +45,8 @@ class Shelf {
   std::vector<Share> restart();
   void clear();
 
+  void archive(auto& each) { each(offered_, editions_, reported_, has_blocking_reader_); }
+
  private:
   using Key = std::pair<std::uint32_t, std::int64_t>;  // a channel and a step
   struct Edition {

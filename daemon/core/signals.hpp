@@ -35,6 +35,11 @@ class Signals {
   // Sends what is due. Whether it sent anything.
   bool advance();
 
+  void archive(auto& each) {
+    each(tallies_, serial_, unfired_, latest_, sequence_, fired_serials_, is_stale_,
+         counts_of_children_, told_, received_);
+  }
+
  private:
   // How often each of this node's ranks, and all of them, have signalled an event.
   struct Tally {

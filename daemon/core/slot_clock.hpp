@@ -27,6 +27,8 @@ class SlotClock {
     return arrivals_s_.back() + slot * spread_s;
   }
 
+  void archive(auto& each) { each(step_, arrivals_s_); }
+
  private:
   // The shortest of the last intervals counts, and the last writer has time to spare.
   static constexpr std::size_t max_arrivals = 5;

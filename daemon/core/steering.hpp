@@ -33,7 +33,6 @@ class Steering {
   // The changes that a rank sees in a step that it has begun, or nothing while it must wait.
   std::optional<std::vector<Change>> deliver(ClientId client, std::int64_t step);
   bool awaits_readers() const { return awaits_readers_; }
-  bool is_pending() const { return is_pending_; }
 
   // ---- Changes ----
 
@@ -54,11 +53,20 @@ class Steering {
   void on(MemberId origin, const message::Steer& steer);
   void surveyed(const event::Surveyed& survey);
   void restart();
+  // A flag may not have been raised. A rank that finds nothing behind it has it lowered.
+  void revive() { alert(true); }
   // Sends what is due. Whether it sent anything.
   bool advance();
   // Whether a rank that waits may now go on.
   bool take_news() { return std::exchange(has_news_, false); }
   void end();
+
+  void archive(auto& each) {
+    each(awaits_readers_, is_gated_, is_pending_, has_news_, on_stager_, bound_, log_, log_start_,
+         seen_, joined_count_, record_, last_ticket_, proposals_, committed_, committed_tickets_,
+         applied_firings_, prepared_serial_, last_commit_, survey_, queue_, preparing_,
+         round_count_);
+  }
 
  private:
   struct Entry {

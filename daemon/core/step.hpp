@@ -66,11 +66,19 @@ struct Step {
   OutputSet results_only = 0;  // the outputs that take nothing but the results of analyses
 };
 
+// What analyses carry from one step to the next, in case their worker dies. The core holds the
+// segments until the next memo, and nothing writes to them meanwhile.
+struct Memo {
+  std::string bytes;
+  std::vector<SegmentId> segments;
+};
+
 // What the analysis of a step adds to it.
 struct Results {
   Step step;
   OutputSet forced = 0;       // are due for the results alone
   OutputSet untriggered = 0;  // are not to store the ranks' blocks after all
+  std::shared_ptr<const Memo> memo = {};
 };
 
 Step with_results(Step step, const Step& results);
@@ -109,6 +117,7 @@ struct Outcome {
   std::uint32_t attempt = 0;  // and is_in_fallback: as in its file's FileId
   bool is_in_fallback = false;
   bool has_results_only = false;  // of analyses, and none of the ranks' data
+  bool is_repeat = false;         // a worker that died had begun to publish it
 
   bool has_file() const { return state == StepState::durable || state == StepState::partial; }
   bool is_checkpoint() const { return state == StepState::durable && !has_results_only; }

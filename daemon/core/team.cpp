@@ -80,7 +80,9 @@ void Team::tell(MemberId neighbour, Message message) {
 }
 
 void Team::tell_view(MemberId member) {
-  tell(member, message::View{own_absence_ ? std::vector{*own_absence_} : absences_});
+  message::View view{own_absence_ ? std::vector{*own_absence_} : absences_};
+  for (const auto& [other, comeback] : comebacks_) view.comebacks.push_back(comeback);
+  tell(member, std::move(view));
 }
 
 void Team::receive(MemberId from, Envelope envelope, double now_s) {
@@ -93,7 +95,11 @@ void Team::receive(MemberId from, Envelope envelope, double now_s) {
   if (const auto found = neighbours_.find(from); found != neighbours_.end()) {
     found->second.heard_s = now_s;
   }
-  if (view != nullptr) return merge(view->absences, now_s);
+  if (view != nullptr) return merge(*view, now_s);
+  if (std::holds_alternative<message::Departed>(*envelope.message)) {
+    if (lost_at_end_) departed_.insert(from);
+    return meet_neighbours(now_s);
+  }
   if (envelope.epoch != epoch()) return;
   if (beat != nullptr) return hear(from, *beat);
   pass_on(std::move(envelope));
@@ -107,12 +113,52 @@ std::optional<Envelope> Team::next() {
 }
 
 void Team::give_up(MemberId member, const std::string& reason, double now_s) {
-  merge({{member, reason}}, now_s);
+  merge({{{member, reason}}}, now_s);
 }
 
-void Team::merge(const std::vector<Absence>& absences, double now_s) {
+void Team::suspect(MemberId member, const std::string& reason, double now_s) {
+  suspects_.emplace_back(now_s, Absence{member, reason});
+}
+
+void Team::come_back(const std::string& address, double now_s) {
+  note_comeback({self(), comebacks_[self()].life + 1, address});
+  last_beat_s_ = now_s;
+  for (auto& [member, neighbour] : neighbours_) neighbour.heard_s = now_s;
+  begin_epoch(now_s);
+}
+
+void Team::note_comeback(const Comeback& comeback) {
+  Comeback& known = comebacks_[comeback.member];
+  life_count_ += comeback.life - known.life;
+  actions_.emplace_back(action::Relocate{run_, known = comeback});
+  if (comeback.member == self()) return;
+  actions_.emplace_back(
+      action::Log{action::Log::info, fmt::format("run '{}': node {} has a new worker", policy_.name,
+                                                 policy_.members[comeback.member].node)});
+}
+
+// After a loss the tree is another, and those that have gone cannot be told from those that are
+// mute.
+bool Team::depart() {
+  if (!children_.empty() && lost_at_end_ == absences_.size()) return false;
+  if (const auto parent = tree_.parent(self())) tell(*parent, message::Departed{});
+  return true;
+}
+
+void Team::merge(const message::View& view, double now_s) {
   if (own_absence_) return;
-  const std::size_t known = absences_.size();
+  const std::uint32_t known = epoch();
+  for (const Comeback& comeback : view.comebacks) {
+    const auto last = comebacks_.find(comeback.member);
+    if (comeback.member != self() &&
+        comeback.life > (last != comebacks_.end() ? last->second.life : 0))
+      note_comeback(comeback);
+  }
+  note_absences(view.absences);
+  if (epoch() != known) begin_epoch(now_s);
+}
+
+void Team::note_absences(const std::vector<Absence>& absences) {
   for (const Absence& absence : absences) {
     if (absence.member == self()) own_absence_ = absence;
   }
@@ -121,6 +167,7 @@ void Team::merge(const std::vector<Absence>& absences, double now_s) {
     tree_.lose(absence.member);
     absences_.push_back(absence);
     if (!policy_.members[absence.member].is_stager) margin_ -= 2;
+    if (lost_at_end_) continue;
     actions_.emplace_back(action::Log{
         action::Log::warning, fmt::format("run '{}': node {} is given up: {}", policy_.name,
                                           policy_.members[absence.member].node, absence.reason)});
@@ -136,8 +183,9 @@ void Team::merge(const std::vector<Absence>& absences, double now_s) {
     }
     absences_.push_back(*own_absence_);  // a new epoch, even if it was alone already
   }
-  if (absences_.size() == known) return;
+}
 
+void Team::begin_epoch(double now_s) {
   // Those that are lost may yet wake and read it.
   for (const auto& [member, neighbour] : neighbours_) {
     if (tree_.is_lost(member)) tell_view(member);
@@ -145,11 +193,13 @@ void Team::merge(const std::vector<Absence>& absences, double now_s) {
   meet_neighbours(now_s);
   for (const auto& [member, neighbour] : neighbours_) tell_view(member);
   inbox_.clear();
+  suspects_.clear();
   has_changed_ = true;
 }
 
 void Team::meet_neighbours(double now_s) {
   children_ = tree_.children(self());
+  std::erase_if(children_, [&](MemberId child) { return departed_.contains(child); });
   std::vector<MemberId> all = children_;
   if (const auto parent = tree_.parent(self())) all.push_back(*parent);
   const std::map<MemberId, Neighbour> old = std::exchange(neighbours_, {});
@@ -182,7 +232,10 @@ void Team::tick(const Laggard& own, double now_s) {
             ? Absence{self(), fmt::format("its daemon stood still for over {:g} s", timeout_s)}
             : Absence{member, fmt::format("its daemon was silent for {:g} s", timeout_s)});
   }
-  merge(silent, now_s);
+  for (const auto& [since_s, suspect] : suspects_) {
+    if (silent.empty() && now_s >= since_s + timeout_s) silent.push_back(suspect);
+  }
+  merge({silent}, now_s);
   beat(own);
 }
 

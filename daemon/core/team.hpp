@@ -1,14 +1,16 @@
 // One daemon's view of the others in a run: who lives, who leads, and the way to each.
 //
-// A neighbour that stays silent is given up for good. The lost only grow, and every member passes
-// on those it learns of before anything else, so their number is the epoch: a message of another
-// epoch is dropped, and after a change everyone says again what still matters. A member that finds
-// itself given up goes on alone.
+// A neighbour that stays silent is given up for good. One whose worker is replaced comes back, but
+// has missed what was on its way. Losses and comebacks only grow, and every member passes on those
+// it learns of before anything else, so their number is the epoch: a message of another epoch is
+// dropped, and after a change everyone says again what still matters. A member that finds itself
+// given up goes on alone.
 #pragma once
 
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,7 +24,7 @@ class Team {
   Team(RunId run, const RunPolicy& policy, Actions& actions, double now_s);
 
   MemberId self() const { return policy_.self; }
-  std::uint32_t epoch() const { return static_cast<std::uint32_t>(absences_.size()); }
+  std::uint32_t epoch() const { return static_cast<std::uint32_t>(absences_.size()) + life_count_; }
   bool is_alone() const { return absences_.size() + 1 >= tree_.size(); }
   bool leads() const { return tree_.leader() == self(); }
   Seat seat() const;
@@ -44,8 +46,18 @@ class Team {
   std::optional<Envelope> next();
 
   void give_up(MemberId member, const std::string& reason, double now_s);
+  // It is given up unless the epoch changes soon, as it does if a worker has died and is replaced.
+  void suspect(MemberId member, const std::string& reason, double now_s);
+  void merge(const message::View& view, double now_s);
+  // This member has a new worker.
+  void come_back(const std::string& address, double now_s);
   // Whether the epoch has changed since the last call.
   bool take_change() { return std::exchange(has_changed_, false); }
+
+  // The run is over. A child may yet have to be told again, so a member stays until all have gone.
+  void end() { lost_at_end_ = absences_.size(); }
+  // Whether it may go now, in which case its parent is told.
+  bool depart();
 
   std::optional<double> next_tick_s() const;
   void tick(const Laggard& own, double now_s);
@@ -58,6 +70,13 @@ class Team {
   // Whether bytes have reached storage elsewhere since the last call.
   bool take_progress() { return std::exchange(has_heard_of_progress_, false); }
 
+  void archive(auto& each) {
+    each(tree_, absences_, own_absence_, comebacks_, life_count_, suspects_, margin_, children_,
+         neighbours_, inbox_, has_changed_, lost_at_end_, departed_, last_beat_s_, woke_s_,
+         laggard_, own_figures_, figures_, has_moved_below_, has_moved_above_,
+         has_heard_of_progress_);
+  }
+
  private:
   struct Neighbour {
     double heard_s = 0;
@@ -68,7 +87,9 @@ class Team {
   void pass_on(Envelope envelope);
   void tell(MemberId neighbour, Message message);
   void tell_view(MemberId member);
-  void merge(const std::vector<Absence>& absences, double now_s);
+  void note_absences(const std::vector<Absence>& absences);
+  void note_comeback(const Comeback& comeback);
+  void begin_epoch(double now_s);
   void meet_neighbours(double now_s);
   void hear(MemberId from, const message::Beat& beat);
   void beat(const Laggard& own);
@@ -78,12 +99,17 @@ class Team {
   Actions& actions_;
   Tree tree_;
   std::vector<Absence> absences_;
-  std::optional<Absence> own_absence_;  // why the others gave this member up
+  std::optional<Absence> own_absence_;                // why the others gave this member up
+  std::map<MemberId, Comeback> comebacks_;            // the latest of each
+  std::uint32_t life_count_ = 0;                      // of them all
+  std::vector<std::pair<double, Absence>> suspects_;  // in this epoch, and since when
   std::int64_t margin_;
   std::vector<MemberId> children_;
   std::map<MemberId, Neighbour> neighbours_;
   std::deque<Envelope> inbox_;
   bool has_changed_ = false;
+  std::optional<std::size_t> lost_at_end_;
+  std::set<MemberId> departed_;
 
   double beat_s_;
   double last_beat_s_;

@@ -30,6 +30,8 @@ class Tree {
   // The neighbour of `from` on the way to another living member.
   MemberId next_hop(MemberId from, MemberId to) const;
 
+  void archive(auto& each) { each(is_lost_, leader_); }
+
  private:
   void add_living_below(MemberId member, std::vector<MemberId>& found) const;
 

@@ -99,28 +99,50 @@ bool read_plane(const Checkpoint& checkpoint, std::uint32_t output, const std::s
 
 Accumulators::Accumulators(Workbench& bench, const Field& field, std::size_t plane_count)
     : plane_count_(plane_count) {
-  std::uint64_t words = 0;
   if (field.first().size_bytes == 0) return;
-  for (const core::Block& block : field.blocks()) {
-    words += plane_count * core::volume(block.box.count) + (block.index ? block.box.count[0] : 0);
+  Layout layout;
+  for (const core::Block& block : field.blocks())
+    layout.emplace_back(reshaped(block, block.variable, block.shape, block.box),
+                        block.index.has_value());
+  lay_out(bench.memory(), layout);
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (layout[i].second)
+      std::ranges::copy(bench.index(field.blocks()[i]), slots_[i].index.begin());
   }
-  room_ = bench.memory().allocate(words * sizeof(double));
+}
+
+Accumulators::Accumulators(Memory& memory, const Layout& layout, std::size_t plane_count,
+                           std::span<const std::byte> bytes)
+    : plane_count_(plane_count) {
+  if (layout.empty()) return;
+  lay_out(memory, layout);
+  std::ranges::copy(bytes.first(room_.bytes.size()), room_.bytes.begin());
+}
+
+void Accumulators::lay_out(Memory& memory, const Layout& layout) {
+  std::uint64_t words = 0;
+  for (const auto& [block, is_indexed] : layout)
+    words += plane_count_ * core::volume(block.box.count) + (is_indexed ? block.box.count[0] : 0);
+  room_ = memory.allocate(words * sizeof(double));
   std::byte* next = room_.bytes.data();
   const auto take = [&]<class Word>(std::span<Word>& span, std::int64_t count) {
     span = {reinterpret_cast<Word*>(next), static_cast<std::size_t>(count)};
     next += span.size_bytes();
   };
-  for (const core::Block& block : field.blocks()) {
-    Slot slot{reshaped(block, block.variable, block.shape, block.box)};
+  for (const auto& [block, is_indexed] : layout) {
+    Slot slot{block};
     if (!slots_.empty() && slots_.back().block.rank == block.rank) slot.nth = slots_.back().nth + 1;
-    for (std::size_t p = 0; p < plane_count; ++p)
+    for (std::size_t p = 0; p < plane_count_; ++p)
       take(slot.planes[p], core::volume(block.box.count));
-    if (block.index) {
-      take(slot.index, block.box.count[0]);
-      std::ranges::copy(bench.index(block), slot.index.begin());
-    }
+    if (is_indexed) take(slot.index, block.box.count[0]);
     slots_.push_back(std::move(slot));
   }
+}
+
+Accumulators::Layout Accumulators::layout() const {
+  Layout layout;
+  for (const Slot& slot : slots_) layout.emplace_back(slot.block, !slot.index.empty());
+  return layout;
 }
 
 bool Accumulators::fits(Workbench& bench, const Field& field) const {

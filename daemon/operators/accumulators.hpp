@@ -19,8 +19,17 @@ class Accumulators {
     std::array<std::span<double>, 2> planes;
   };
 
+  // A block with no place, and whether it has an index.
+  using Layout = std::vector<std::pair<core::Block, bool>>;
+
   // Zeros, with a slot for each of the field's blocks, unless it is empty.
   Accumulators(Workbench& bench, const Field& field, std::size_t plane_count);
+  // A copy of those that have this layout and these bytes.
+  Accumulators(Memory& memory, const Layout& layout, std::size_t plane_count,
+               std::span<const std::byte> bytes);
+
+  Layout layout() const;
+  const Room& room() const { return room_; }
 
   const std::vector<Slot>& slots() const { return slots_; }
 
@@ -34,6 +43,7 @@ class Accumulators {
                  std::span<const std::string> names);
 
  private:
+  void lay_out(Memory& memory, const Layout& layout);
   bool copy_rows(const Accumulators& other);
   bool copy_boxes(const Slot& slot, const Accumulators& other) const;
 

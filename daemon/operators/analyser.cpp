@@ -231,11 +231,20 @@ Findings Analyser::analyse(const Occasion& occasion, Memory& memory, Fellows& fe
       std::ranges::none_of(state_->plugin_triggers, has_trigger)) {
     return std::move(sitting.findings);
   }
-  for (const Analysed& entry : state_->entries) entry.task->begin(sitting);
+  std::string_view remembered =
+      occasion.memo != nullptr ? occasion.memo->bytes : std::string_view();
+  for (const Analysed& entry : state_->entries)
+    occasion.memo != nullptr ? entry.task->recall(sitting, remembered) : entry.task->begin(sitting);
   state_->run(sitting, fellows);
   for (const Analysed& entry : state_->entries) entry.task->end(sitting);
   make_results(sitting);
   return std::move(sitting.findings);
+}
+
+core::Memo Analyser::memo() const {
+  core::Memo memo;
+  for (const Analysed& entry : state_->entries) entry.task->remember(memo);
+  return memo;
 }
 
 Appetite appetite_of(const config::Config& config) {

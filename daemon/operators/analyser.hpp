@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,7 +54,10 @@ struct Occasion {
   OutputSet due = 0;
   bool is_skipped = false;                 // on this node: the step has no blocks, or not all
   bool is_pressed = false;                 // a solver here has waited since the last step
-  std::optional<Checkpoint> resumed = {};  // in the first step of a run that resumes
+  std::optional<Checkpoint> resumed = {};  // in a worker's first step of a run that resumes
+  // In a worker's first step, if a dead one had analysed the steps before.
+  const core::Memo* memo = nullptr;
+  std::map<core::SegmentId, std::span<const std::byte>> memos_segments = {};
 };
 
 class Analyser {
@@ -63,6 +67,8 @@ class Analyser {
   ~Analyser();
 
   Findings analyse(const Occasion& occasion, Memory& memory, Fellows& fellows);
+  // The next analyse leaves its segments as they are.
+  core::Memo memo() const;
 
  private:
   struct State;

@@ -78,6 +78,11 @@ class Task {
   // In every step, whole or not: first of all, and last of all.
   virtual void begin(Sitting& /*sitting*/) {}
   virtual void end(Sitting& /*sitting*/) {}
+
+  // Adds what it keeps from step to step. In a new worker's first step, recall takes that from the
+  // front of the bytes, in place of begin.
+  virtual void remember(core::Memo& /*memo*/) const {}
+  virtual void recall(Sitting& /*sitting*/, std::string_view& /*bytes*/) {}
 };
 
 // The analysis must outlive its task.

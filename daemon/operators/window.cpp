@@ -2,6 +2,9 @@
 //
 // Every member keeps the same tally of the open window, and the sums of its own elements. Whether
 // a step counts is decided from the exchange, so it counts on all members or on none.
+//
+// A step is added into a second set of sums, and the two then change places. So a worker that dies
+// halfway leaves the last step's as they were.
 #include <fmt/core.h>
 
 #include <bit>
@@ -9,6 +12,7 @@
 #include <cstring>
 
 #include "daemon/config/operator_settings.hpp"
+#include "daemon/core/archive.hpp"
 #include "daemon/operators/accumulators.hpp"
 #include "daemon/operators/task.hpp"
 
@@ -46,6 +50,14 @@ struct Ledger {
   std::int64_t first_step = 0;
   std::int64_t last_step = 0;
   std::int64_t volume = 0;  // of all members' blocks
+};
+
+struct Remembered {
+  Ledger ledger;
+  core::Notes notes;
+  std::optional<std::uint32_t> stored_in;  // the output of the checkpoint
+  std::optional<Accumulators::Layout> layout;
+  core::SegmentId segment = core::no_segment;
 };
 
 class WindowTask : public Task {
@@ -136,6 +148,31 @@ class WindowTask : public Task {
     sitting.publish(own, folder_ + "state", Type::float64, {state_size}, std::move(state));
   }
 
+  void remember(core::Memo& memo) const override {
+    Remembered own{ledger_, notes_};
+    if (stored_) own.stored_in = stored_->output;
+    if (sums_ != nullptr) {
+      own.layout = sums_->layout();
+      own.segment = memo.segments.emplace_back(sums_->room().segment);
+    }
+    core::Saver{memo.bytes}(own);
+  }
+
+  void recall(Sitting& sitting, std::string_view& bytes) override {
+    const Occasion& occasion = sitting.occasion;
+    Remembered own;
+    core::Loader{bytes}(own);
+    if (own.layout) {
+      sums_ = std::make_shared<Accumulators>(sitting.bench.memory(), *own.layout, plane_count_,
+                                             own.layout->empty()
+                                                 ? std::span<const std::byte>()
+                                                 : occasion.memos_segments.at(own.segment));
+    }
+    if (own.stored_in) stored_ = {occasion.resumed.value(), *own.stored_in};
+    ledger_ = own.ledger;
+    notes_ = own.notes;
+  }
+
  private:
   static constexpr std::int64_t state_size = 6;
 
@@ -153,7 +190,7 @@ class WindowTask : public Task {
 
   void close() {
     ledger_ = {};
-    sums_ = carried_ = nullptr;
+    sums_ = spare_ = carried_ = nullptr;
     stored_.reset();
   }
 
@@ -193,6 +230,7 @@ class WindowTask : public Task {
       carried_ = sums_;
       return true;
     }
+    spare_ = nullptr;
     carried_ = std::make_shared<Accumulators>(sitting.bench, *field_, plane_count_);
     if (!stored_) return sums_ != nullptr ? carried_->copy_from(*sums_) : carried_->slots().empty();
     try {
@@ -218,6 +256,12 @@ class WindowTask : public Task {
           field_ ? std::make_shared<Accumulators>(sitting.bench, *field_, plane_count_) : nullptr;
       ledger_.first_step = sitting.step();
     }
+    const std::shared_ptr<const Accumulators> before = carried_;
+    if (carried_ != nullptr && carried_ == sums_) {
+      if (spare_ == nullptr || !spare_->fits(sitting.bench, *field_))
+        spare_ = std::make_shared<Accumulators>(sitting.bench, *field_, plane_count_);
+      carried_ = std::exchange(spare_, sums_);
+    }
     sums_ = carried_;
     ledger_ = {ledger_.count + 1, ledger_.first_step, sitting.step(), volume};
     if (sums_ == nullptr) return;
@@ -225,6 +269,8 @@ class WindowTask : public Task {
     for (std::size_t b = 0; b < sums_->slots().size(); ++b) {
       const auto& planes = sums_->slots()[b].planes;
       field_->scan(b, [&](std::int64_t first, std::size_t n) {
+        for (std::size_t p = 0; p < plane_count_ && before != sums_; ++p)
+          std::copy_n(&before->slots()[b].planes[p][first], n, &planes[p][first]);
         accumulate(analysis_.kind, static_cast<double>(ledger_.count), field_->program().reals(), n,
                    &planes[0][first], plane_count_ == 2 ? &planes[1][first] : nullptr);
       });
@@ -275,6 +321,7 @@ class WindowTask : public Task {
   const std::array<std::string, 2> plane_names_;
   Ledger ledger_;
   std::shared_ptr<Accumulators> sums_;
+  std::shared_ptr<Accumulators> spare_;  // those of the step before
   core::Notes notes_;
   std::optional<Stored> stored_;  // has the open window's sums, which are not yet read
   // Of the step in hand.

@@ -1,9 +1,9 @@
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
 
 offramp_module(os
-  SOURCES directory_lock.cpp handles.cpp process.cpp report.cpp workers.cpp
+  SOURCES custody.cpp directory_lock.cpp handles.cpp process.cpp report.cpp workers.cpp
   USES offramp_proto Threads::Threads
-  PRIVATE fmt::fmt)
+  PRIVATE offramp_wire fmt::fmt)
 
 offramp_module(placement SOURCES placement.cpp PRIVATE fmt::fmt PkgConfig::HWLOC)
 

@@ -95,8 +95,12 @@ DirectoryLock::DirectoryLock(const std::filesystem::path& directory, const std::
   }
 }
 
+bool DirectoryLock::is_held() const {
+  return file_ && is_still_named(file_, path_);
+}
+
 DirectoryLock::~DirectoryLock() {
-  if (file_ && is_still_named(file_, path_)) unlink(path_.c_str());
+  if (is_held()) unlink(path_.c_str());
 }
 
 bool DirectoryLock::is_free(const std::filesystem::path& directory) {

@@ -22,12 +22,20 @@ class DirectoryLock {
   // is started again at once, it waits up to timeout_s for that.
   DirectoryLock(const std::filesystem::path& directory, const std::string& holder,
                 double timeout_s);
+  // Takes over a dead worker's.
+  DirectoryLock(const std::filesystem::path& directory, Fd file)
+      : path_(directory / file_name), file_(std::move(file)) {}
   DirectoryLock(DirectoryLock&&) = default;
   DirectoryLock& operator=(DirectoryLock&&) = delete;
   ~DirectoryLock();
 
   // Whether no run writes there. False if that cannot be learnt.
   static bool is_free(const std::filesystem::path& directory);
+
+  // The lock lasts for as long as any copy of this is open.
+  const Fd& file() const { return file_; }
+  // False of one that a dead worker had let go.
+  bool is_held() const;
 
   // False on a file system that has no locks.
   bool is_effective() const { return is_effective_; }

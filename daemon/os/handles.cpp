@@ -25,6 +25,15 @@ Mapping::Mapping(const Fd& memfd, std::size_t size_bytes) {
   bytes_ = {static_cast<std::byte*>(address), size_bytes};
 }
 
+Mapping Mapping::shared_with_children(std::size_t size_bytes) {
+  void* address =
+      mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) throw os_error("map memory in the daemon", errno, Status::memory);
+  Mapping shared;
+  shared.bytes_ = {static_cast<std::byte*>(address), size_bytes};
+  return shared;
+}
+
 Mapping::~Mapping() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }

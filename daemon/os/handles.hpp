@@ -35,6 +35,8 @@ class Mapping {
   // Of a memfd, or of private memory. Throw Error.
   Mapping(const Fd& memfd, std::size_t size_bytes);
   explicit Mapping(std::size_t size_bytes) : Mapping(Fd(), size_bytes) {}
+  // Memory that a forked child shares.
+  static Mapping shared_with_children(std::size_t size_bytes);
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(bytes_, other.bytes_);

@@ -3,10 +3,20 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "daemon/os/error.hpp"
 
 namespace offramp::os {
 namespace {
+
+constexpr const char* deposit_prefix = "report ";
+
+bool has_outcome(const std::filesystem::path& path) {
+  std::ifstream file(path);
+  std::string line;
+  return std::getline(file, line) && std::getline(file, line);
+}
 
 struct flock whole_file() {
   struct flock range {};
@@ -15,6 +25,17 @@ struct flock whole_file() {
 }
 
 }  // namespace
+
+Report::Report(std::filesystem::path path, std::string head, Custody& custody)
+    : path_(std::move(path)), head_(std::move(head)), custody_(custody) {
+  Custody::Reclaimed left = custody.reclaim(deposit_prefix + path_.string());
+  file_ = std::move(left.file);
+  deposit_ = std::move(left.deposit);
+}
+
+void Report::remove_abandoned(Custody& custody) {
+  for (const auto& [path, file] : custody.reclaim_rest(deposit_prefix)) unlink(path.c_str());
+}
 
 Report::~Report() {
   if (file_) unlink(path_.c_str());
@@ -28,21 +49,23 @@ void Report::begin() {
 void Report::finish(const std::string& outcome) {
   const std::lock_guard lock(mutex_);
   create();
-  append(std::exchange(file_, {}), outcome);
+  const Deposit deposit = std::move(deposit_);
+  const Fd file = std::move(file_);
+  if (!has_outcome(path_)) append(file, outcome);
 }
 
 // It gets its name last, so that nobody sees it before it is locked.
 void Report::create() {
-  if (has_begun_) return;
+  if (access(path_.c_str(), F_OK) == 0) return;
   const std::string temporary = path_.string() + ".tmp";
   Fd file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!file) throw os_error("write " + path_.string());
   struct flock range = whole_file();
   fcntl(file.get(), F_OFD_SETLK, &range);  // without locks, the outcome is still worth having
   append(file, head_);
+  deposit_ = custody_.deposit(deposit_prefix + path_.string(), file);
   if (rename(temporary.c_str(), path_.c_str()) != 0) throw os_error("write " + path_.string());
   file_ = std::move(file);
-  has_begun_ = true;
 }
 
 // NFS shows other nodes only what has been synced or closed.

@@ -10,25 +10,26 @@
 #include <mutex>
 #include <string>
 
-#include "daemon/os/handles.hpp"
+#include "daemon/os/custody.hpp"
 
 namespace offramp::os {
 
 class Report {
  public:
-  // Touches no file yet.
-  Report(std::filesystem::path path, std::string head)
-      : path_(std::move(path)), head_(std::move(head)) {}
+  // Touches no file yet. It goes on with one that a dead worker had begun.
+  Report(std::filesystem::path path, std::string head, Custody& custody);
   Report(const Report&) = delete;
   Report& operator=(const Report&) = delete;
   // Removes a report that was never finished: its run did not open.
   ~Report();
 
   void begin();
-  // Begins it too, if need be.
+  // Begins it too, if need be. An outcome that is there already stands.
   void finish(const std::string& outcome);
 
   static bool is_locked(const std::filesystem::path& path);
+  // Removes those that a dead worker had begun, and that no Report has gone on with.
+  static void remove_abandoned(Custody& custody);
 
  private:
   void create();
@@ -37,8 +38,9 @@ class Report {
   std::mutex mutex_;
   std::filesystem::path path_;
   std::string head_;
+  Custody& custody_;
   Fd file_;
-  bool has_begun_ = false;
+  Deposit deposit_;
 };
 
 }  // namespace offramp::os

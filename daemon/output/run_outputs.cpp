@@ -35,6 +35,10 @@ Path RunOutputs::fallback_of(const config::Output& output) const {
   return output.fallback.empty() ? Path() : output.fallback / fmt::format("run-{}", id_);
 }
 
+Path RunOutputs::comebacks_folder() const {
+  return config_.outputs[0].directory / fmt::format(".offramp-{}.comebacks", id_);
+}
+
 std::string RunOutputs::probe_name() const {
   return fmt::format(".offramp-{}.probe", id_);
 }
@@ -61,6 +65,29 @@ void RunOutputs::lead(const std::string& holder, std::vector<std::string>& warni
     }
   }
   look_around();
+}
+
+std::string RunOutputs::deposit_name(const Path& directory) const {
+  return fmt::format("lock {} {}", id_, directory.string());
+}
+
+void RunOutputs::deposit_locks(os::Custody& custody) {
+  auto lock = locks_.begin();
+  for (const Path& directory : directories())
+    deposits_.push_back(custody.deposit(deposit_name(directory), lock++->file()));
+}
+
+void RunOutputs::resume(os::Custody& custody, bool has_peers) {
+  is_resumed_ = true;
+  if (has_peers) expect_rivals();
+  for (const Path& directory : directories()) {
+    os::Custody::Reclaimed left = custody.reclaim(deposit_name(directory));
+    os::DirectoryLock lock(directory, std::move(left.file));
+    // Or else it had left the directory to the next run.
+    if (!lock.is_held()) continue;
+    locks_.push_back(std::move(lock));
+    deposits_.push_back(std::move(left.deposit));
+  }
 }
 
 void RunOutputs::expect_rivals() {
@@ -165,6 +192,7 @@ Series& RunOutputs::series_of(std::uint32_t output, const core::Seat& seat, bool
   }
   auto shelf = std::make_unique<Shelf>(backends_.files, std::move(placed), id_);
   Series& series = shelf->series;
+  if (is_resumed_) series.resume();
   if (in_fallback) {
     series.stand_in();
   } else if (seat.kind != core::Seat::Kind::apart) {
@@ -178,21 +206,11 @@ Series& RunOutputs::series_of(std::uint32_t output, const core::Seat& seat, bool
   return series;
 }
 
-// The last of the earlier runs' steps that stay. Both directories must agree on it.
-std::optional<std::int64_t> RunOutputs::kept_through(const core::action::Publish& order) {
-  if (order.seat.kind != core::Seat::Kind::first) return order.resumed_from;
-  const std::lock_guard lock(shelves_mutex_);
-  const std::int64_t first =
-      first_steps_.try_emplace(order.output, order.outcomes.at(0).step).first->second;
-  return std::min(first - 1, order.resumed_from.value_or(first));
-}
-
 core::event::Published RunOutputs::publish(const core::action::Publish& order,
                                            std::vector<std::string>& warnings) {
   const std::shared_lock lock(closing_mutex_);
   core::event::Published published{order.run, order.output, order.seat, order.outcomes,
                                    order.is_in_fallback};
-  const std::optional<std::int64_t> resumed_from = kept_through(order);
   Series* series = nullptr;
   try {
     // The seats are in the first directory, which may be what has failed.
@@ -210,7 +228,7 @@ core::event::Published RunOutputs::publish(const core::action::Publish& order,
     }
     return published;
   }
-  published.fault = series->publish(published.outcomes, resumed_from, order.may_retry);
+  published.fault = series->publish(published.outcomes, order.resumed_from, order.may_retry);
   ++publish_counts_.at(order.output);
   warnings = series->take_warnings();
   return published;
@@ -228,15 +246,20 @@ void RunOutputs::mark_draining() {
 std::string RunOutputs::close() {
   std::string fault;
   const std::lock_guard closing(closing_mutex_);
-  for (auto& [key, shelf] : shelves_) {
+  const auto attempt = [&](const std::function<void()>& work) {
     try {
-      shelf->series.close();
+      work();
     } catch (const std::exception& error) {
       fault = fmt::format("the manifest lacks some steps: {}", error.what());
     }
-  }
+  };
+  // The dead worker may have published all that there was.
+  for (std::uint32_t i = 0; is_resumed_ && !deposits_.empty() && i < config_.outputs.size(); ++i)
+    attempt([&] { series_of(i, {}, false); });
+  for (auto& entry : shelves_) attempt([&] { entry.second->series.close(); });
   const std::lock_guard lock(locks_mutex_);
   locks_.clear();
+  deposits_.clear();
   return fault;
 }
 

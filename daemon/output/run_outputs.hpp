@@ -14,6 +14,7 @@
 #include <tuple>
 #include <vector>
 
+#include "daemon/os/custody.hpp"
 #include "daemon/os/directory_lock.hpp"
 #include "daemon/output/seats.hpp"
 #include "daemon/output/series.hpp"
@@ -36,6 +37,8 @@ class RunOutputs {
   Path temporary_path(const core::FileId& file) const;
   // This run's folder in the output's fallback; empty if it has none.
   Path fallback_of(const config::Output& output) const;
+  // As peers::swap_cards wants it.
+  Path comebacks_folder() const;
 
   RunOutputs(const Backends& backends, config::Config config, std::string name, core::RunId id);
 
@@ -46,6 +49,10 @@ class RunOutputs {
   // For the others: throws Error unless this node sees the probes, and can write beside them.
   void follow();
   void remove_probes();
+  // After lead: the locks are to outlive this worker.
+  void deposit_locks(os::Custody& custody);
+  // In place of lead or follow, to go on where a dead worker stopped.
+  void resume(os::Custody& custody, bool has_peers);
 
   void discard(const core::FileId& file);
   // Throws Deposed.
@@ -81,7 +88,7 @@ class RunOutputs {
   void lock_fallback(const Path& folder);
   void expect_rivals();
   Series& series_of(std::uint32_t output, const core::Seat& seat, bool in_fallback);
-  std::optional<std::int64_t> kept_through(const core::action::Publish& order);
+  std::string deposit_name(const Path& directory) const;
 
   const Backends& backends_;
   config::Config config_;
@@ -92,10 +99,11 @@ class RunOutputs {
   std::vector<std::uint64_t> stripes_bytes_;
   std::mutex shelves_mutex_;
   std::map<std::tuple<core::Seat, std::uint32_t, bool>, std::unique_ptr<Shelf>> shelves_;
-  std::map<std::uint32_t, std::int64_t> first_steps_;  // of each output; under the same mutex
+  bool is_resumed_ = false;
   std::shared_mutex closing_mutex_;  // close waits for the publishes of a seat that was left
   std::mutex locks_mutex_;
   std::vector<os::DirectoryLock> locks_;
+  std::vector<os::Deposit> deposits_;  // of the first directories' locks
   std::set<Path> locked_fallbacks_;
   std::mutex checked_mutex_;
   // The last one of each output, its count of publishes then, and its file.

@@ -110,6 +110,11 @@ void Series::drop_temporary(const core::Outcome& outcome) {
 std::string Series::publish(std::vector<core::Outcome>& outcomes,
                             std::optional<std::int64_t> resumed_from, bool may_retry) {
   if (outcomes.empty()) return {};
+  try {
+    take_up(outcomes);
+  } catch (const Error& error) {
+    warnings_.emplace_back(error.what());  // and their renaming fails
+  }
   recorded_.erase(recorded_.begin(), recorded_.lower_bound(outcomes.front().step));
   if (recorded_.empty()) return publish_new(outcomes, resumed_from, may_retry);
   std::string fault;
@@ -188,6 +193,8 @@ void Series::give_name(const core::Outcome& outcome, std::optional<std::int64_t>
   } else if (!has_superseded_ && !goes_on) {
     make_way_for(name);
     early_files_.insert({name, outcome.parts.folder});
+  } else if (!goes_on && unlisted_.contains(name)) {
+    make_way_for(name);
   }
   Doubt& doubt = doubts_.try_emplace(outcome.step, Doubt{outcome}).first->second;
   if (!outcome.parts.folder.empty()) {
@@ -244,6 +251,10 @@ void Series::supersede(std::int64_t from) {
                   [&](const auto& entry) { return entry.second.run != run_; })) {
     set_aside(std::move(names), from);
   }
+  note_superseded(manifest, from);
+}
+
+void Series::note_superseded(const Manifest& manifest, std::int64_t from) {
   for (const auto& [step, entry] : manifest.entries) {
     if (step < from && entry.outcome.is_checkpoint() && entry.directory.empty() &&
         output_.keep_last > 0) {
@@ -330,6 +341,7 @@ void Series::close() {
     if (has_append_failed_) append("");
     if (!doubts_.empty()) settle_doubts();
     if (has_fallback_) adopt_fallback();
+    if (is_resumed_) sweep();
   } catch (const Error& error) {
     warnings_.push_back(fmt::format("{} is left untidy, which harms no step: {}",
                                     output_.directory.string(), error.what()));

@@ -33,6 +33,8 @@ class Series {
   // For a run with several daemons. Temporary names have `writer` in place of the run's id, and
   // what other leaders were writing is removed, so that they cannot publish it.
   void take_over(std::string writer);
+  // For a run whose worker has died: what the directory has of this run is this series' own.
+  void resume();
   // It throws Deposed if this daemon may no longer publish here.
   void guard_with(std::function<void()> check) { check_seat_ = std::move(check); }
 
@@ -77,6 +79,7 @@ class Series {
   void finish_move();
   void make_way_for(const std::string& name);
   void supersede(std::int64_t from);
+  void note_superseded(const Manifest& manifest, std::int64_t from);
   void set_aside(std::vector<std::string> names, std::optional<std::int64_t> from);
   Departure record_move(const std::string& run, std::vector<std::string> names,
                         std::optional<std::int64_t> from);
@@ -90,6 +93,9 @@ class Series {
   void withdraw(std::int64_t step);
   void settle_doubts();
   void adopt_fallback();
+  // series_revival.cpp
+  void take_up(const std::vector<core::Outcome>& outcomes);
+  void sweep();
 
   FileSystem& files_;
   const config::Output& output_;
@@ -104,6 +110,8 @@ class Series {
   std::map<std::int64_t, Doubt> doubts_;
   bool has_fallback_ = false;
   bool is_stand_in_ = false;
+  bool is_resumed_ = false;
+  std::set<std::string> unlisted_;   // steps' files with no record, when it was resumed
   std::set<Path> stranded_;          // whole files and parts that could not be given their names
   std::optional<Departure> moving_;  // recorded, but not yet carried out
   bool has_append_failed_ = false;

@@ -2,7 +2,6 @@
 // needed, since a member speaks to few of the others. Any thread.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <map>
 #include <memory>
@@ -10,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/os/error.hpp"
 #include "daemon/peers/transport.hpp"
 
 namespace offramp::peers {
@@ -33,30 +33,43 @@ class Contacts {
   // A daemon that serves readers, and is no member. Throws Error.
   void add_guest(core::MemberId guest, const std::string& address) {
     const std::lock_guard lock(mutex_);
-    if (!peers_.contains(guest)) peers_.emplace(guest, transport_->add_peer(address));
+    if (!peers_.contains(guest)) add(guest, address);
+  }
+
+  void relocate(core::MemberId member, std::string address) {
+    const std::lock_guard lock(mutex_);
+    addresses_.at(member) = std::move(address);
+    if (const auto old = peers_.extract(member)) transport_->remove_peer(old.mapped());
   }
 
   // Throws Error.
   PeerId peer(core::MemberId member) {
     const std::lock_guard lock(mutex_);
-    if (!peers_.contains(member))
-      peers_.emplace(member, transport_->add_peer(addresses_.at(member)));
+    if (!peers_.contains(member)) {
+      if (member >= addresses_.size()) throw Error(Status::daemon, "its address is not known");
+      add(member, addresses_[member]);
+    }
     return peers_.at(member);
   }
 
   core::MemberId member(PeerId peer) {
     const std::lock_guard lock(mutex_);
-    return std::find_if(peers_.begin(), peers_.end(),
-                        [&](const auto& entry) { return entry.second == peer; })
-        ->first;
+    return members_.at(peer);
   }
 
  private:
+  void add(core::MemberId member, const std::string& address) {
+    const PeerId peer = transport_->add_peer(address);
+    peers_[member] = peer;
+    members_[peer] = member;
+  }
+
   std::shared_ptr<Transport> transport_;
   std::vector<std::string> addresses_;
   std::atomic<std::uint64_t> pulled_bytes_ = 0;
   std::mutex mutex_;
   std::map<core::MemberId, PeerId> peers_;
+  std::map<PeerId, core::MemberId> members_;  // of former addresses too
 };
 
 }  // namespace offramp::peers

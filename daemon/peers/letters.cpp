@@ -89,6 +89,9 @@ class Packer {
   Offset<wire::Numbered> pack(const core::Absence& absence) {
     return wire::CreateNumbered(b_, absence.member, text(absence.reason));
   }
+  Offset<wire::Comeback> pack(const core::Comeback& comeback) {
+    return wire::CreateComeback(b_, comeback.member, comeback.life, text(comeback.address));
+  }
   Offset<wire::Numbered> pack(const core::DatasetFault& fault) {
     return wire::CreateNumbered(b_, fault.dataset, text(fault.text));
   }
@@ -119,14 +122,17 @@ class Packer {
     return b_.CreateVector(map_to(values, [this](const auto& value) { return this->pack(value); }));
   }
 
-  Offset<wire::View> pack(const message::View& m) { return wire::CreateView(b_, list(m.absences)); }
+  Offset<wire::View> pack(const message::View& m) {
+    return wire::CreateView(b_, list(m.absences), list(m.comebacks));
+  }
+  Offset<wire::Departed> pack(const message::Departed& /*m*/) { return wire::CreateDeparted(b_); }
   Offset<wire::Beat> pack(const message::Beat& m) {
     return wire::CreateBeat(b_, m.laggard.frontier, m.laggard.member, m.laggard.rank, m.has_moved,
                             at(flat(m.figures)));
   }
   Offset<wire::Gathered> pack(const message::Gathered& m) {
     return wire::CreateGathered(b_, m.frontier, list(m.shares), m.resumed_from.value_or(-1),
-                                m.ended, m.has_deserter);
+                                m.ended, m.has_deserter, m.is_settled);
   }
   Offset<wire::Counted> pack(const message::Counted& m) {
     return wire::CreateCounted(b_, b_.CreateVector(m.counts), flat_list(m.firings));
@@ -254,18 +260,26 @@ class Unpacker {
 
   core::Message body(const wire::Letter& letter) const {
     if (const auto* m = letter.body_as_View()) {
-      return message::View{map_to(*m->absences(), [&](const wire::Numbered* absence) {
-        return core::Absence{member(absence->number()), absence->text()->str()};
-      })};
+      return message::View{
+          map_to(*m->absences(),
+                 [&](const wire::Numbered* absence) {
+                   return core::Absence{member(absence->number()), absence->text()->str()};
+                 }),
+          map_to(*m->comebacks(), [&](const wire::Comeback* comeback) {
+            check_sense(comeback->life() <= proto::max_lives);
+            return core::Comeback{member(comeback->member()), comeback->life(),
+                                  comeback->address()->str()};
+          })};
     }
+    if (letter.body_as_Departed() != nullptr) return message::Departed{};
     if (const auto* m = letter.body_as_Beat()) {
       return message::Beat{
           {m->frontier(), member(m->member()), m->rank()}, m->has_moved(), figures(m->figures())};
     }
     if (const auto* m = letter.body_as_Gathered()) {
-      return message::Gathered{m->frontier(), list(m->shares()),
-                               unless_negative<std::int64_t>(m->resumed_from()), m->ended(),
-                               m->has_deserter()};
+      return message::Gathered{
+          m->frontier(), list(m->shares()), unless_negative<std::int64_t>(m->resumed_from()),
+          m->ended(),    m->has_deserter(), m->is_settled()};
     }
     if (const auto* m = letter.body_as_Counted()) {
       return message::Counted{values_of(m->counts()), list(m->firings())};

@@ -3,8 +3,11 @@
 //   bytes   0-3     4-7        8-15   16-19   20-23   24-31      32-
 //           magic   protocol   run    from    to      sequence   sealed body, then its 16-byte tag
 //
+// The sequence's top 12 bits are the sender's life, and the next 12 the receiver's.
+//
 // The whole header is the associated data of XChaCha20-Poly1305, and bytes 8-31 are its nonce. So
-// under one secret and run there must never be a second Link that seals from `self` to `other`.
+// under one secret and run there must never be a second Link that seals from `self` to `other`
+// with the same lives.
 // The body is a piece of a message, then a byte that is 1 if the piece ends the message.
 #include "daemon/peers/link.hpp"
 
@@ -29,6 +32,10 @@ constexpr std::size_t max_piece_bytes = max_packet_bytes - overhead_bytes;
 // Bounds what waits for a missing packet, to 32 MiB.
 constexpr std::uint64_t max_packets_ahead = 4096;
 
+constexpr int count_bits = 40;
+constexpr int life_bits = 12;
+
+static_assert(proto::max_lives == (1 << life_bits) - 1);
 static_assert(header_bytes == 32);
 static_assert(sizeof(Secret) == crypto_aead_xchacha20poly1305_ietf_KEYBYTES);
 
@@ -63,7 +70,8 @@ Packet sealed(const Header& header, std::span<const std::uint8_t> piece, bool is
   put(body, header.run);
   put(body, header.from);
   put(body, header.to);
-  put(body, header.sequence);
+  put(body, (std::uint64_t{header.lives.from} << life_bits | header.lives.to) << count_bits |
+                header.sequence);
   *std::copy(piece.begin(), piece.end(), body) = is_last ? 1 : 0;
   crypto_aead_xchacha20poly1305_ietf_encrypt(body, nullptr, body, piece.size() + 1, start,
                                              header_bytes, nullptr, start + nonce_offset,
@@ -102,7 +110,10 @@ std::optional<Header> header_of(const Packet& packet) {
   header.run = take<std::uint64_t>(place);
   header.from = take<core::MemberId>(place);
   header.to = take<core::MemberId>(place);
-  header.sequence = take<std::uint64_t>(place);
+  const auto sequence = take<std::uint64_t>(place);
+  const auto lives = static_cast<std::uint32_t>(sequence >> count_bits);
+  header.sequence = sequence % (std::uint64_t{1} << count_bits);
+  header.lives = {lives >> life_bits, lives & proto::max_lives};
   return header;
 }
 
@@ -111,8 +122,9 @@ bool is_genuine(const Packet& packet, const Secret& secret) {
   return body_of(packet, secret).has_value();
 }
 
-Link::Link(const Secret& secret, std::uint64_t run, core::MemberId self, core::MemberId other)
-    : secret_(secret), run_(run), self_(self), other_(other) {
+Link::Link(const Secret& secret, std::uint64_t run, core::MemberId self, core::MemberId other,
+           Lives lives)
+    : secret_(secret), run_(run), self_(self), other_(other), lives_(lives) {
   start_sodium();
 }
 
@@ -126,7 +138,7 @@ std::vector<Packet> Link::seal(std::span<const std::uint8_t> message) {
   do {
     const auto piece = message.first(std::min(message.size(), max_piece_bytes));
     message = message.subspan(piece.size());
-    const Header header{proto::peer_protocol_version, run_, self_, other_, sent_++};
+    const Header header{proto::peer_protocol_version, run_, self_, other_, sent_++, lives_};
     packets.push_back(sealed(header, piece, message.empty(), secret_));
   } while (!message.empty());
   return packets;
@@ -135,7 +147,8 @@ std::vector<Packet> Link::seal(std::span<const std::uint8_t> message) {
 std::optional<std::vector<Message>> Link::open(const Packet& packet) {
   const std::optional<Header> header = header_of(packet);
   const bool is_ours = header && header->protocol == proto::peer_protocol_version &&
-                       header->run == run_ && header->from == other_ && header->to == self_;
+                       header->run == run_ && header->from == other_ && header->to == self_ &&
+                       header->lives == Lives{lives_.to, lives_.from};
   if (!is_ours || header->sequence < received_ ||
       header->sequence - received_ > max_packets_ahead || early_.contains(header->sequence) ||
       unfinished_.size() > proto::max_peer_message_bytes) {

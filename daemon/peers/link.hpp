@@ -22,6 +22,14 @@ using Message = std::vector<std::uint8_t>;
 
 Secret new_secret();
 
+// Which workers of the two members a packet goes between: see core::Comeback.
+struct Lives {
+  std::uint32_t from = 0;
+  std::uint32_t to = 0;
+
+  bool operator==(const Lives&) const = default;
+};
+
 // The start of every packet, which anyone can read and, until the packet is opened, forge. Its
 // first fields never change, so that any two versions can tell that they differ.
 struct Header {
@@ -30,6 +38,7 @@ struct Header {
   core::MemberId from = 0;
   core::MemberId to = 0;
   std::uint64_t sequence = 0;
+  Lives lives = {};
 };
 
 // Nothing if the packet is not one of offramp's. Of another protocol's, only that field is set.
@@ -40,7 +49,11 @@ bool is_genuine(const Packet& packet, const Secret& secret);
 
 class Link {
  public:
-  Link(const Secret& secret, std::uint64_t run, core::MemberId self, core::MemberId other);
+  // lives is as in the packets that it seals.
+  Link(const Secret& secret, std::uint64_t run, core::MemberId self, core::MemberId other,
+       Lives lives = {});
+
+  std::uint32_t others_life() const { return lives_.to; }
 
   // Throws Error if the message is above proto::max_peer_message_bytes.
   std::vector<Packet> seal(std::span<const std::uint8_t> message);
@@ -54,6 +67,7 @@ class Link {
   std::uint64_t run_;
   core::MemberId self_;
   core::MemberId other_;
+  Lives lives_;
   std::uint64_t sent_ = 0;
   std::uint64_t received_ = 0;
   std::map<std::uint64_t, Message> early_;

@@ -39,9 +39,19 @@ std::shared_ptr<Contacts> Network::seat(std::uint64_t run, core::MemberId self,
   Circle& circle = circles_.at(run);
   std::vector<std::string> addresses;
   addresses.reserve(members.size());
-  for (const Card& card : members) addresses.push_back(card.address);
+  for (const Card& card : members) {
+    if (card.life > 0) circle.lives[static_cast<core::MemberId>(addresses.size())] = card.life;
+    addresses.push_back(card.address);
+  }
   circle.self = self;
   return circle.contacts = std::make_shared<Contacts>(circle.transport, std::move(addresses));
+}
+
+void Network::relocate(std::uint64_t run, const core::Comeback& comeback) {
+  Circle& circle = circles_.at(run);
+  circle.lives[comeback.member] = comeback.life;
+  circle.outgoing.erase(comeback.member);
+  circle.contacts->relocate(comeback.member, comeback.address);
 }
 
 void Network::leave(std::uint64_t run) {
@@ -56,24 +66,25 @@ void Network::leave(std::uint64_t run) {
 bool Network::is_lingering() {
   std::erase_if(lingering_, [](const Circle& circle) {
     return os::now_s() > circle.left_s + linger_s ||
-           std::all_of(circle.written_to.begin(), circle.written_to.end(), [&](core::MemberId to) {
-             return circle.transport->has_sent(circle.contacts->peer(to));
+           std::ranges::all_of(circle.outgoing, [&](const auto& link) {
+             return circle.transport->has_sent(circle.contacts->peer(link.first));
            });
   });
   return !lingering_.empty();
 }
 
-Link& Network::link(std::uint64_t run, Circle& circle, core::MemberId other) {
-  return circle.links.try_emplace(other, circle.secret, run, circle.self.value(), other)
-      .first->second;
-}
-
 void Network::send(std::uint64_t run, core::MemberId to, const Message& letter) {
-  Circle& circle = circles_.at(run);
+  const auto found = circles_.find(run);
+  if (found == circles_.end()) throw Error(Status::daemon, "the run has no network");
+  Circle& circle = found->second;
   const PeerId peer = circle.contacts->peer(to);
-  circle.written_to.insert(to);
+  const core::MemberId self = circle.self.value();
+  Link& link = circle.outgoing
+                   .try_emplace(to, circle.secret, run, self, to,
+                                Lives{circle.lives[self], circle.lives[to]})
+                   .first->second;
   circle.sent_bytes += letter.size();
-  for (Packet& packet : link(run, circle, to).seal(letter)) {
+  for (Packet& packet : link.seal(letter)) {
     if (!circle.transport->send(peer, std::move(packet))) {
       throw Error(Status::daemon, "its daemon does not take the messages that are queued for it");
     }
@@ -94,12 +105,25 @@ std::string Network::take(const Packet& packet, std::vector<Arrival>& arrivals) 
                : "it is of a run that this daemon does not serve";
   }
   Circle& circle = found->second;
-  if (!circle.links.contains(header->from) && !is_genuine(packet, circle.secret)) {
+  auto link = circle.incoming.find(header->from);
+  const bool is_new =
+      link == circle.incoming.end() || link->second.others_life() != header->lives.from;
+  if (is_new && !is_genuine(packet, circle.secret))
     return "its sender does not have the run's secret";
-  }
   if (!circle.self) circle.self = header->to;  // this is how a member learns its number
-  std::optional<std::vector<Message>> letters =
-      link(header->run, circle, header->from).open(packet);
+  if (is_new) {
+    const Lives lives{circle.lives[*circle.self], header->lives.from};
+    // From or for a worker that has died.
+    if (header->lives.to != lives.from ||
+        (link != circle.incoming.end() && lives.to < link->second.others_life())) {
+      return "";
+    }
+    link = circle.incoming
+               .insert_or_assign(header->from, Link(circle.secret, header->run, *circle.self,
+                                                    header->from, lives))
+               .first;
+  }
+  std::optional<std::vector<Message>> letters = link->second.open(packet);
   if (!letters) return "it is forged, sent twice, or meant for another daemon";
   for (Message& letter : *letters) {
     arrivals.push_back({header->run, header->from, header->to, std::move(letter)});
@@ -122,9 +146,8 @@ std::vector<Network::Arrival> Network::receive(std::vector<std::string>& refusal
 
 Network::Traffic Network::traffic(std::uint64_t run) const {
   const auto found = circles_.find(run);
-  return found != circles_.end()
-             ? Traffic{found->second.written_to.size(), found->second.sent_bytes}
-             : Traffic{};
+  return found != circles_.end() ? Traffic{found->second.outgoing.size(), found->second.sent_bytes}
+                                 : Traffic{};
 }
 
 }  // namespace offramp::peers

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/core/messages.hpp"
 #include "daemon/os/handles.hpp"
 #include "daemon/peers/contacts.hpp"
 #include "daemon/peers/papers.hpp"
@@ -31,6 +32,8 @@ class Network {
   // And can be written to.
   std::shared_ptr<Contacts> seat(std::uint64_t run, core::MemberId self,
                                  const std::vector<Card>& members);
+  // What was queued for the member's last worker is dropped.
+  void relocate(std::uint64_t run, const core::Comeback& comeback);
   // What has been sent still has a moment to leave.
   void leave(std::uint64_t run);
   bool is_lingering();
@@ -60,13 +63,14 @@ class Network {
     std::shared_ptr<Transport> transport;
     std::optional<core::MemberId> self = {};
     std::shared_ptr<Contacts> contacts = {};
-    std::map<core::MemberId, Link> links = {};
-    std::set<core::MemberId> written_to = {};
+    std::map<core::MemberId, std::uint32_t> lives = {};  // but for those that are 0
+    // Apart, since a new worker is heard before it is known where to answer.
+    std::map<core::MemberId, Link> incoming = {};
+    std::map<core::MemberId, Link> outgoing = {};
     std::uint64_t sent_bytes = 0;
     double left_s = 0;
   };
 
-  static Link& link(std::uint64_t run, Circle& circle, core::MemberId other);
   // Why it is refused, if it is.
   std::string take(const Packet& packet, std::vector<Arrival>& arrivals);
 

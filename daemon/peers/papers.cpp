@@ -34,14 +34,16 @@ void check_protocol(std::uint32_t protocol, const char* whose) {
 Offset<wire::Card> pack(Builder& builder, const Card& card) {
   return wire::CreateCard(builder, proto::peer_protocol_version,
                           builder.CreateString(card.node.substr(0, max_node_bytes)),
-                          pack_bytes(builder, card.address), card.stager_cores);
+                          pack_bytes(builder, card.address), card.stager_cores, card.life);
 }
 
 Card to_card(const wire::Card* card) {
   check_protocol(card->protocol(), ("the daemon on node " + card->node()->str()).c_str());
+  check_sense(card->life() <= proto::max_lives);
   return {card->node()->str(),
           {card->address()->begin(), card->address()->end()},
-          card->stager_cores()};
+          card->stager_cores(),
+          card->life()};
 }
 
 auto pack(Builder& builder, const std::map<std::string, std::string>& pairs) {

@@ -24,6 +24,7 @@ struct Card {
   std::string node;
   std::string address;
   std::uint32_t stager_cores = 0;
+  std::uint32_t life = 0;  // as core::Comeback
 };
 
 struct Setup {

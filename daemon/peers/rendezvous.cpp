@@ -132,9 +132,11 @@ std::vector<Card> Invitation::gather(std::size_t count, Ticket& ticket) {
   return cards;
 }
 
-Sign::Sign(fs::path folder, std::string name) : folder_(std::move(folder)), name_(std::move(name)) {
+Sign::Sign(fs::path folder, std::string name, bool is_up)
+    : folder_(std::move(folder)), name_(std::move(name)) {
   std::replace_if(
       name_.begin(), name_.end(), [](char c) { return c == '/' || c == '.'; }, '_');
+  if (is_up) return;
   make_private_folder(folder_);
   put(folder_ / (name_ + ".stager"), own_host());
 }
@@ -192,6 +194,27 @@ void Sign::accept(const Ticket& ticket, const Card& card) {
 
 void Sign::refuse(const Ticket& ticket, const std::string& reason) {
   put(card_path(name_of(ticket.run)), fmt::format("{}{}", refusal_mark, reason));
+}
+
+std::vector<core::Comeback> swap_cards(const fs::path& folder, core::MemberId self, const Card& own,
+                                       std::size_t member_count) {
+  make_private_folder(folder);
+  put(folder / fmt::format("{}.card", self), to_bytes(own));
+  std::vector<core::Comeback> comebacks;
+  for (const fs::path& path : list(folder, "", ".card")) {
+    const unsigned long member = std::strtoul(path.stem().c_str(), nullptr, 10);
+    const std::string bytes = get(path);
+    if (member >= member_count || bytes.empty()) continue;
+    const Card card = read_card(bytes);
+    comebacks.push_back({static_cast<core::MemberId>(member), card.life, card.address});
+  }
+  return comebacks;
+}
+
+void take_card_back(const fs::path& folder, core::MemberId self) {
+  std::error_code ignored;
+  for (const fs::path& path : list(folder, fmt::format("{}.", self), "")) fs::remove(path, ignored);
+  fs::remove(folder, ignored);
 }
 
 }  // namespace offramp::peers

@@ -16,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/core/messages.hpp"
 #include "daemon/peers/papers.hpp"
 
 namespace offramp::peers {
@@ -42,7 +43,8 @@ class Invitation {
 // A stager's side.
 class Sign {
  public:
-  Sign(std::filesystem::path folder, std::string name);
+  // With is_up, a dead worker has put it there, and it may have been removed since.
+  Sign(std::filesystem::path folder, std::string name, bool is_up = false);
   Sign(const Sign&) = delete;
   Sign& operator=(const Sign&) = delete;
   ~Sign();
@@ -70,5 +72,13 @@ class Sign {
   std::map<std::uint64_t, double> deadlines_s_;  // of the accepted tickets
   std::atomic<bool> is_stopped_ = false;
 };
+
+// A member's new worker tells its neighbours where it is. If one of those has a new worker too,
+// neither knows where to write. So each puts its card in a folder that all members see, and then
+// reads the others': of two that do, at least one finds the other.
+std::vector<core::Comeback> swap_cards(const std::filesystem::path& folder, core::MemberId self,
+                                       const Card& own, std::size_t member_count);
+// Does not throw. The last to go removes the folder.
+void take_card_back(const std::filesystem::path& folder, core::MemberId self);
 
 }  // namespace offramp::peers

@@ -1,9 +1,9 @@
 offramp_module(server
   SOURCES actions.cpp analysing.cpp connection.cpp doorway.cpp exposures.cpp inspection.cpp
-          last_word.cpp listener.cpp log.cpp mail.cpp monitoring.cpp opening.cpp readers.cpp requests.cpp
-          segment_store.cpp server.cpp staging.cpp status.cpp steering.cpp streaming.cpp
+          journal.cpp last_word.cpp listener.cpp log.cpp mail.cpp monitoring.cpp opening.cpp readers.cpp requests.cpp
+          revival.cpp segment_store.cpp server.cpp staging.cpp status.cpp steering.cpp streaming.cpp
           talking.cpp translate.cpp visits.cpp writing.cpp
-  USES offramp_analysis offramp_metrics offramp_peers offramp_placement offramp_service
-       offramp_wire spdlog::spdlog
+  USES offramp_analysis offramp_keeper offramp_metrics offramp_peers offramp_placement offramp_service
+       offramp_snapshot offramp_wire spdlog::spdlog
   PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(offramp_server PUBLIC OFFRAMP_VERSION="${PROJECT_VERSION}")

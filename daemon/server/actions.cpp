@@ -22,12 +22,17 @@ void Server::feed(core::Event event) {
   for (; !events_.empty(); events_.pop_front()) {
     const double now_s = os::now_s();
     monitor_.see(events_.front(), now_s);
-    for (core::Action& next : core_->handle(std::move(events_.front()), now_s)) {
+    journal_.record(events_.front(), now_s);
+    core::Actions actions = core_->handle(std::move(events_.front()), now_s);
+    // All first, since an action may commit a note.
+    for (const core::Action& next : actions) journal_.heed(next);
+    for (core::Action& next : actions) {
       monitor_.see(next, now_s);
       std::visit([this](auto& alternative) { this->act(alternative); }, next);
     }
   }
   monitor_.see_rest(core_->arena().held_bytes());
+  segments_.release_freed();
   is_feeding_ = false;
 }
 
@@ -167,6 +172,7 @@ void Server::place(const Run& run) {
   topology_.give_roles(*placement_, settings_->analysis_cores);
   try {
     topology_.apply(*placement_);
+    keeper_.follow_caller();
     spdlog::log(placement_->is_as_asked ? spdlog::level::info : spdlog::level::warn, "{}",
                 placement_->sentence);
   } catch (const Error& error) {
@@ -187,7 +193,8 @@ void Server::act(action::RunEnded& ended) {
     spdlog::warn("run '{}': the config names '{}', which matches no variable", run.outputs->name(),
                  pattern);
   }
-  account_for(run, ended);
+  keeper_.note_progress();
+  finish_report(ended.run, run.report);
 }
 
 void Server::act(action::RunForgotten& forgotten) {
@@ -197,6 +204,11 @@ void Server::act(action::RunForgotten& forgotten) {
   // Member 0's last words to readers here may still be on their way.
   if (!visits_.contains(id)) network_.leave(id);
   exposures_.withdraw(id, std::nullopt, std::nullopt);
+  const Run& run = runs_.at(id);
+  const RunNote& note = journal_.runs().at(id);
+  if (note.has_peers && note.setup.members[note.self].life > 0)
+    take_card_back(run.outputs->comebacks_folder(), note.self);
+  if (!run.is_reporting) journal_.remove_run(id);
   runs_.erase(id);
 }
 

@@ -11,14 +11,17 @@ namespace {
 using Completion = os::Workers::Completion;
 
 // A file's room is taken first, or a full disk would be a signal.
-output::SegmentBytes make_loan(output::RunOutputs& outputs, std::uint64_t size_bytes,
-                               bool is_scratch) {
+os::Fd make_loans_file(output::RunOutputs& outputs, std::uint64_t size_bytes, bool is_scratch) {
   os::Fd file =
       is_scratch ? outputs.create_scratch() : os::create_memfd("offramp-loan", size_bytes);
   if (const int code =
           is_scratch ? posix_fallocate(file.get(), 0, static_cast<off_t>(size_bytes)) : 0) {
     throw os_error("make room in a scratch file", code);
   }
+  return file;
+}
+
+output::SegmentBytes map_loan(os::Fd file, std::uint64_t size_bytes, bool is_scratch) {
   output::SegmentBytes bytes{os::Mapping(file, size_bytes)};
   if (is_scratch || os::can_spare(file))
     (is_scratch ? bytes.scratch : bytes.memfd) = std::move(file);
@@ -40,9 +43,12 @@ analysis::Lender Server::lender_for(std::shared_ptr<output::RunOutputs> outputs)
       workers_.post([this, id] { feed(core::event::Return{{id}}); });
     };
     analysis::Loan loan{lent.segment, nullptr, {nullptr, give_back}};
-    loan.bytes =
-        std::make_shared<const output::SegmentBytes>(make_loan(*outputs, size_bytes, lent.scratch));
-    workers_.post([this, id = loan.segment, bytes = loan.bytes] { segments_.add_loan(id, bytes); });
+    os::Fd file = make_loans_file(*outputs, size_bytes, lent.scratch);
+    const os::Deposit deposit = segments_.deposit(lent.segment, file);
+    loan.bytes = std::make_shared<const output::SegmentBytes>(
+        map_loan(std::move(file), size_bytes, lent.scratch));
+    workers_.post(
+        [=, this, bytes = loan.bytes] { segments_.add_loan(lent.segment, bytes, deposit); });
     return loan;
   };
 }
@@ -91,19 +97,22 @@ void Server::act(core::action::Analyse& order) {
     });
     return sum.get();
   };
-  workers_.submit([this, order, exchange, analyst = run.analyst, lender = lender_for(run.outputs),
-                   own = segments_.segments_of(*order.step), roles = role_taker()]() -> Completion {
-    roles(output::Role::analyse);
-    analysis::Analyst::Report report = analyst->analyse(order, own, lender, exchange);
-    roles(output::Role::write);
-    return [this, id = order.run, report = std::move(report)] {
-      warn_once(id, report.warnings);
-      for (const core::Block& block : report.results.step.blocks)
-        runs_.at(id).note_variable(block.variable->name);
-      feed(core::event::Progress{id});
-      feed(core::event::Analysed{id, report.results});
-    };
-  });
+  workers_.submit(
+      [this, order, exchange, analyst = run.analyst, lender = lender_for(run.outputs),
+       own = segments_.segments_of(
+           *order.step, order.memo ? order.memo->segments : std::vector<core::SegmentId>()),
+       roles = role_taker()]() -> Completion {
+        roles(output::Role::analyse);
+        analysis::Analyst::Report report = analyst->analyse(order, own, lender, exchange);
+        roles(output::Role::write);
+        return [this, id = order.run, report = std::move(report)] {
+          warn_once(id, report.warnings);
+          for (const core::Block& block : report.results.step.blocks)
+            runs_.at(id).note_variable(block.variable->name);
+          feed(core::event::Progress{id});
+          feed(core::event::Analysed{id, report.results});
+        };
+      });
 }
 
 void Server::act(core::action::Sum& sum) {

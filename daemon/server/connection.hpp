@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/os/handles.hpp"
+#include "daemon/os/custody.hpp"
 #include "proto/socket.hpp"
 #include "proto/types.hpp"
 
@@ -20,7 +20,8 @@ using Builder = flatbuffers::FlatBufferBuilder;
 
 class Connection {
  public:
-  explicit Connection(os::Fd socket) : socket_(std::move(socket)) {}
+  explicit Connection(os::Fd socket, os::Deposit deposit = {})
+      : socket_(std::move(socket)), deposit_(std::move(deposit)) {}
 
   int fd() const { return socket_.get(); }
 
@@ -29,7 +30,9 @@ class Connection {
   void send(std::uint32_t id, Build build, os::Fd passed = {}) {
     Builder builder(256);
     const auto body = build(builder);
-    send_finished(id, proto::finish_message(builder, id, body), std::move(passed));
+    if (id != 0 && std::exchange(answered_, id) != id) part_count_ = 0;
+    send_finished(id, proto::finish_message(builder, id, body, id != 0 ? ++part_count_ : 0),
+                  std::move(passed));
   }
   void send_finished(std::uint32_t id, std::span<const std::uint8_t> packet, os::Fd passed) {
     send_packet(packet, std::move(passed));
@@ -56,6 +59,9 @@ class Connection {
   bool try_send(std::span<const std::uint8_t> packet, const os::Fd& passed);
 
   os::Fd socket_;
+  os::Deposit deposit_;
+  std::uint32_t answered_ = 0;
+  std::uint32_t part_count_ = 0;  // of that question's answer
   std::deque<Packet> queue_;
   std::uint32_t open_question_ = 0;
 };

@@ -64,6 +64,8 @@ void Doorway::put_in_all(const std::string& name, std::string_view bytes) {
 }
 
 void Doorway::light() {
+  for (const output::Path& directory : directories_)
+    unlink((directory / door_name(run_, "keys")).c_str());
   proto::Beacon beacon{
       .run = run_, .host = proto::host_identity(), .address = proto::local_address()};
   std::string_view(proto::job_name()).copy(beacon.job.data(), beacon.job.size() - 1);

@@ -28,6 +28,7 @@ class Doorway {
  public:
   Doorway(core::RunId run, const config::Config& config);
 
+  // Keys that were handed out are withdrawn, as a member's address may have changed.
   void light();
   // The host that has knocked, as proto::host_identity.
   std::optional<std::uint64_t> find_knock() const;

@@ -120,7 +120,8 @@ std::string Server::inspection_json(std::int64_t first_step) const {
     Room for_ranks(quarter_bytes);
     for (const core::RankStatus& rank : core_->ranks(run.id, os::now_s())) {
       const auto client = clients_.find(rank.client);
-      if (!for_ranks.put(ranks, json_of(rank, client != clients_.end() ? client->second.pid : 0)))
+      if (!for_ranks.put(ranks,
+                         json_of(rank, client != clients_.end() ? client->second.note.pid : 0)))
         break;
     }
     inspection["runs"].push_back({{"name", run.name},

@@ -86,7 +86,7 @@ std::optional<Listener> Listener::claim(const proto::Address& address) {
 
 Listener Listener::adopt(const proto::Address& address, os::Fd socket) {
   open_directory(address);  // for the log
-  // Listening again makes this process the one that callers see as their peer.
+  // So that callers do not see the manager, which may be another user, as their peer.
   if (fcntl(socket.get(), F_SETFL, O_NONBLOCK) != 0 || listen(socket.get(), SOMAXCONN) != 0) {
     throw os_error("listen at the service manager's socket", errno, Status::daemon);
   }
@@ -94,6 +94,10 @@ Listener Listener::adopt(const proto::Address& address, os::Fd socket) {
   listener.socket_ = std::move(socket);
   listener.spare_ = open_spare();
   return listener;
+}
+
+void Listener::take_over() {
+  listen(socket_.get(), SOMAXCONN);
 }
 
 Listener::~Listener() {

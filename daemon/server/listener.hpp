@@ -25,6 +25,8 @@ class Listener {
   ~Listener();
 
   int fd() const { return socket_.get(); }
+  // Makes this process the one that callers see as their peer.
+  void take_over();
 
   struct Caller {
     os::Fd socket;

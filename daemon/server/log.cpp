@@ -27,12 +27,12 @@ class JournalFormatter : public spdlog::formatter {
 
 }  // namespace
 
-std::string start_log(const proto::Address& address, std::optional<config::LogLevel> stderr_level) {
+std::string start_log(const std::filesystem::path& directory, const proto::Address& address,
+                      std::optional<config::LogLevel> stderr_level) {
   constexpr std::size_t max_file_bytes = std::size_t{4} << 20;
   const std::string_view socket_name = address.socket_name.data();
   std::string path =
-      fmt::format("{}/{}.log", std::filesystem::absolute(address.directory.data()).string(),
-                  socket_name.substr(0, socket_name.find('.')));
+      fmt::format("{}/{}.log", directory.string(), socket_name.substr(0, socket_name.find('.')));
   auto logger = std::make_shared<spdlog::logger>("offrampd");
   logger->sinks().push_back(
       std::make_shared<spdlog::sinks::rotating_file_sink_mt>(path, max_file_bytes, 1));

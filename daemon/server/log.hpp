@@ -3,6 +3,7 @@
 
 #include <spdlog/common.h>
 
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -13,7 +14,8 @@ namespace offramp::server {
 
 // Makes it spdlog's default, and returns the file's path. From stderr_level up, lines go to the
 // standard error too. With none, the standard error itself goes to the file.
-std::string start_log(const proto::Address& address, std::optional<config::LogLevel> stderr_level);
+std::string start_log(const std::filesystem::path& directory, const proto::Address& address,
+                      std::optional<config::LogLevel> stderr_level);
 
 spdlog::level::level_enum level_of(config::LogLevel level);
 

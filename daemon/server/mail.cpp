@@ -36,8 +36,9 @@ void Server::expect_steps(core::ClientId id, Client& client, const core::Event& 
     const double duration_s =
         std::clamp(overdue_intervals * interval_s, min_listening_s, max_interval_s);
     // A reader would have to wait for the next look.
-    listen_to(id, client,
-              interval_s <= max_interval_s && !core_->has_readers(*client.run) ? duration_s : 0);
+    listen_to(
+        id, client,
+        interval_s <= max_interval_s && !core_->has_readers(*client.note.run) ? duration_s : 0);
   } else if (std::holds_alternative<core::event::Ask>(event) && !client.stepped_s) {
     listen_to(id, client, max_interval_s);  // it readies the memory for its first
   } else if (std::holds_alternative<core::event::Flush>(event) ||
@@ -50,18 +51,24 @@ void Server::collect_mail(core::ClientId id) {
   proto::Mailbox* mailbox = segments_.mailbox(id);
   if (mailbox == nullptr || mailbox->size_bytes == 0) return;
   Client& client = clients_.at(id);
-  const std::uint32_t size_bytes = mailbox->size_bytes;
-  if (mailbox->packets_before != client.packet_count) return;
-  letter_.assign(mailbox->bytes.begin(),
-                 mailbox->bytes.begin() + std::min<std::size_t>(size_bytes, mailbox->bytes.size()));
-  mailbox->size_bytes = 0;
-  flatbuffers::Verifier verifier(letter_.data(), letter_.size());
+  if (mailbox->packets_before != client.note.packet_count) return;
   try {
-    if (!wire::VerifyMessageBuffer(verifier)) throw core::Violation{"its mailbox has no message"};
-    take_message(id, client, *wire::GetMessage(letter_.data()));
+    const wire::Message* message = read_mail(*mailbox);
+    if (message == nullptr) throw core::Violation{"its mailbox has no message"};
+    take_message(id, client, *message);
   } catch (const core::Violation& violation) {
-    dismiss(id, violation.reason);
+    return dismiss(id, violation.reason);
   }
+  journal_.commit();
+  if (clients_.contains(id)) mailbox->size_bytes = 0;
+}
+
+const wire::Message* Server::read_mail(const proto::Mailbox& mailbox) {
+  letter_.assign(
+      mailbox.bytes.begin(),
+      mailbox.bytes.begin() + std::min<std::size_t>(mailbox.size_bytes, mailbox.bytes.size()));
+  flatbuffers::Verifier verifier(letter_.data(), letter_.size());
+  return wire::VerifyMessageBuffer(verifier) ? wire::GetMessage(letter_.data()) : nullptr;
 }
 
 void Server::look_in_mailboxes() {

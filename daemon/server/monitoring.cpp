@@ -50,17 +50,17 @@ void Server::update_export(const std::function<void()>& update) {
   });
 }
 
-void Server::monitor_run(core::RunId id, const Meeting& meeting) {
-  const config::Config& config = meeting.outputs->config();
+void Server::monitor_run(core::RunId id, const core::RunPolicy& policy) {
+  const config::Config& config = runs_.at(id).outputs->config();
   const std::chrono::duration<double> date = std::chrono::system_clock::now().time_since_epoch();
   monitor_.add_run(id,
                    {.run = fmt::format("{:016x}", id),
-                    .name = meeting.outputs->name(),
+                    .name = policy.name,
                     .node = options_.node,
-                    .member = meeting.self,
-                    .members = static_cast<std::uint32_t>(meeting.setup.members.size()),
-                    .ranks = meeting.setup.rank_count,
-                    .own_ranks = static_cast<std::uint32_t>(meeting.ranks.size()),
+                    .member = policy.self,
+                    .members = static_cast<std::uint32_t>(policy.members.size()),
+                    .ranks = policy.rank_count,
+                    .own_ranks = static_cast<std::uint32_t>(policy.own_ranks.size()),
                     .cores = settings_->cores,
                     .synchronous = config.daemon.cores == 0 && config.daemon.nodes == 0,
                     .arena_bytes = settings_->arena_bytes,

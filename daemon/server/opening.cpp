@@ -97,12 +97,12 @@ config::Config Server::load_config(config::Sources sources) const {
 }
 
 void Server::open_run(core::Asker asker, Client& client, const wire::Open& open) {
-  if (client.run || open.size() < 1 || open.size() > proto::max_ranks) {
+  if (client.note.run || open.size() < 1 || open.size() > proto::max_ranks) {
     throw Violation{"it opened a second run, or one with no ranks or too many"};
   }
-  if (is_draining_ || options_.is_stager) {
+  if (is_draining() || options_.is_stager) {
     return client.connection.answer(asker.question, Status::daemon,
-                                    is_draining_
+                                    is_draining()
                                         ? "offrampd has been told to leave, and takes no new run"
                                         : "this node's daemon is a stager, and serves no ranks");
   }
@@ -120,7 +120,7 @@ void Server::open_run(core::Asker asker, Client& client, const wire::Open& open)
   }
   sources.flags = options_.flags;
   const std::string holder =
-      fmt::format("run '{}' (process {} on {})", sources.run_name, client.pid, options_.node);
+      fmt::format("run '{}' (process {} on {})", sources.run_name, client.note.pid, options_.node);
 
   answer_by_job(asker, client, [=, this, spans_nodes = open.spans_nodes()]() -> Completion {
     const core::RunId id = meeting->ticket.run;
@@ -128,6 +128,7 @@ void Server::open_run(core::Asker asker, Client& client, const wire::Open& open)
         backends_, load_config(meeting->setup.sources), meeting->setup.sources.run_name, id);
     const bool has_peers = spans_nodes || meeting->outputs->config().daemon.nodes > 0;
     meeting->outputs->lead(holder, meeting->warnings);
+    meeting->outputs->deposit_locks(keeper_.custody());
     if (has_peers) prepare_meeting(*meeting);
     begin_report(*meeting, has_peers);
     return [=, this] { answer_open(asker, std::move(*meeting), has_peers); };
@@ -162,7 +163,7 @@ void Server::answer_open(core::Asker asker, Meeting meeting, bool has_peers) {
     if (!has_peers) feed(core::event::Gone{asker.client});
     return;
   }
-  clients_.at(asker.client).run = id;
+  journal_.change_client(asker.client).run = id;
   send(asker,
        [&](Builder& b) { return wire::CreateOpened(b, id, b.CreateString(ticket), patience_s); });
 }
@@ -176,11 +177,11 @@ void Server::attend_meeting(core::Asker asker, Client& client, const wire::Atten
     return client.connection.answer(asker.question, error.status(), error.what());
   }
   const core::RunId id = ticket.run;
-  if (client.run.value_or(id) != id || runs_.contains(id) ||
+  if (client.note.run.value_or(id) != id || runs_.contains(id) ||
       std::exchange(client.has_attended, true)) {
     throw Violation{"it came to open a second run, or one that is open"};
   }
-  client.run = id;
+  journal_.change_client(asker.client).run = id;
   Meeting& meeting = meetings_.try_emplace(id, Meeting{ticket, asker.client}).first->second;
   meeting.ranks.push_back(attend.rank());
   if (meeting.host != asker.client) return client.connection.answer(asker.question);
@@ -197,7 +198,7 @@ void Server::attend_meeting(core::Asker asker, Client& client, const wire::Atten
 }
 
 Server::Meeting& Server::meeting_led_by(core::ClientId id, const Client& client) {
-  const auto found = client.run ? meetings_.find(*client.run) : meetings_.end();
+  const auto found = client.note.run ? meetings_.find(*client.note.run) : meetings_.end();
   if (found == meetings_.end() || found->second.host != id || found->second.outputs == nullptr ||
       found->second.contacts != nullptr || !client.has_attended || client.has_job) {
     throw Violation{"it brought cards to a run that it is not opening"};
@@ -283,7 +284,7 @@ void Server::follow_run(core::RunId id, std::shared_ptr<output::RunOutputs> outp
   if (found.empty()) return;
   Meeting& meeting = found.mapped();
   meeting.outputs = std::move(outputs);
-  meeting.report = make_report(meeting, true);
+  meeting.report = make_report({meeting.ticket, meeting.setup, meeting.self, true});
   adopt_run(meeting);
   for (const peers::Network::Arrival& arrival : meeting.early) take_letter(arrival);
 }
@@ -340,18 +341,26 @@ void Server::settle(const config::Daemon& wanted, const std::string& run_name) {
         config::format_size(settings_->arena_bytes));
     return;
   }
-  settings_ = wanted;
-  export_metrics(wanted);
-  spdlog::set_level(level_of(wanted.log_level));
   const std::size_t writers = std::max(wanted.cores, 1) + 1;
-  workspace_bytes_ =
+  const std::uint64_t workspace_bytes =
       std::min(writers * output::StepWriter::workspace_bytes, wanted.arena_bytes / 8);
-  core_.emplace(core::Resources{wanted.arena_bytes - workspace_bytes_, writers});
-  writer_count_ = writers;
-  while (idle_writers_.size() < writers) {
+  DaemonNote& own = journal_.change_daemon();
+  own.settings = wanted;
+  own.resources = {wanted.arena_bytes - workspace_bytes, writers};
+  core_.emplace(own.resources);
+  take_settings();
+  if (is_draining()) feed(core::event::Drain{});
+}
+
+void Server::take_settings() {
+  const core::Resources& resources = journal_.daemon().resources;
+  export_metrics(*settings_);
+  spdlog::set_level(level_of(settings_->log_level));
+  workspace_bytes_ = settings_->arena_bytes - resources.segment_bytes;
+  writer_count_ = resources.writers;
+  while (idle_writers_.size() < writer_count_) {
     idle_writers_.push_back(std::make_shared<output::StepWriter>(backends_));
   }
-  if (is_draining_) feed(core::event::Drain{});
 }
 
 void Server::adopt_run(Meeting& meeting) {
@@ -376,17 +385,28 @@ void Server::adopt_run(Meeting& meeting) {
   core::RunPolicy policy = to_policy(outputs, meeting.setup);
   policy.self = meeting.self;
   policy.own_ranks = meeting.ranks;
-  Run& run = runs_[id] = {meeting.outputs, meeting.self, meeting.contacts,
-                          std::move(meeting.report), meeting.self == 0};
-  run.doorway = std::make_shared<Doorway>(id, config);
-  if (meeting.self == 0) {
-    run.unmatched = patterns_to_match(config);
-    run.keys = std::make_shared<Keys>(Keys{meeting.ticket, meeting.setup});
-  }
-  monitor_run(id, meeting);
+  journal_.change_run(id) = {meeting.ticket,
+                             meeting.setup,
+                             meeting.self,
+                             meeting.contacts != nullptr,
+                             meeting.report != nullptr,
+                             meeting.self == 0};
+  Run& run = add_run(id, meeting.outputs, meeting.contacts, std::move(meeting.report), policy);
+  if (meeting.self == 0) run.unmatched = patterns_to_match(config);
   warn_once(id, meeting.warnings);
   if (options_.is_stager) place(run);
   feed(core::event::RunOpened{id, meeting.host, std::move(policy)});
+}
+
+Server::Run& Server::add_run(core::RunId id, const std::shared_ptr<output::RunOutputs>& outputs,
+                             std::shared_ptr<peers::Contacts> contacts,
+                             std::shared_ptr<os::Report> report, const core::RunPolicy& policy) {
+  const RunNote& note = journal_.runs().at(id);
+  Run& run = runs_[id] = {outputs, note.self, std::move(contacts), std::move(report)};
+  run.doorway = std::make_shared<Doorway>(id, outputs->config());
+  if (note.self == 0) run.keys = std::make_shared<Keys>(Keys{note.ticket, note.setup});
+  monitor_run(id, policy);
+  return run;
 }
 
 }  // namespace offramp::server

@@ -25,7 +25,14 @@ bool Server::take_readers_message(core::Asker asker, Client& client, const wire:
   const auto* next = message.body_as_Next();
   const auto* push = message.body_as_Push();
   if (!question && subscription == nullptr && next == nullptr && push == nullptr) return false;
-  if (client.has_job || client.run || (client.session == nullptr) != (subscription != nullptr)) {
+  if (client.session != nullptr && client.session->is_cut_off) {
+    if (next != nullptr) let_go(asker.client, *client.session);
+    if (asker.question != 0)
+      client.connection.answer(asker.question, Status::daemon, core::readers_cut_off);
+    return true;
+  }
+  if (client.has_job || client.note.run ||
+      (client.session == nullptr) != (subscription != nullptr)) {
     throw core::Violation{"it spoke as a reader out of turn"};
   }
   try {
@@ -61,6 +68,7 @@ void Server::subscribe(core::Asker asker, Client& client, const wire::Subscribe&
                    .group = asked.group(),
                    .group_size = asked.group_size(),
                    .every = std::max<std::int64_t>(asked.every(), 1)};
+  journal_.change_client(asker.client).reads = asked.run();
   if (asked.run() != 0) {
     session->run = asked.run();
     session->when_slow = asked.when_slow();

@@ -18,23 +18,28 @@ void Server::Run::note_variable(const std::string& name) {
 void Server::take_message(core::ClientId id, Client& client, const wire::Message& message) {
   const core::Asker asker{id, message.id()};
   Connection& connection = *connection_of(id);
-  if (asker.question != 0) connection.note_question(asker.question);
+  ClientNote& note = journal_.change_client(id);
+  note.serial = message.serial();
+  note.answer.reset();
+  if (asker.question != 0 || note.turn != Turn::core) note.turn = Turn::nobody;
+  if (asker.question != 0) connection.note_question(note.question = asker.question);
 
   if (const auto* hello = message.body_as_Hello()) {
-    was_greeted_ = true;
-    client.is_greeted = hello->protocol() == proto::protocol_version;
-    if (client.is_greeted) return connection.answer(asker.question);
+    journal_.change_daemon().was_greeted = true;
+    note.is_greeted = hello->protocol() == proto::protocol_version;
+    if (note.is_greeted) return connection.answer(asker.question);
     return connection.answer(
         asker.question, Status::daemon,
         fmt::format("the library speaks protocol {}, but offrampd {} (process {}) speaks {}: use "
                     "both from one installation",
                     hello->protocol(), OFFRAMP_VERSION, getpid(), proto::protocol_version));
   }
-  if (!client.is_greeted) throw Violation{"it did not begin with the handshake"};
+  if (!note.is_greeted) throw Violation{"it did not begin with the handshake"};
 
   if (std::optional<core::Event> event = to_event(id, message)) {
-    if (!client.has_joined) throw Violation{"it spoke of a run that it has not joined"};
-    const auto run = runs_.find(*client.run);
+    if (!note.rank) throw Violation{"it spoke of a run that it has not joined"};
+    if (asker.question != 0) note.turn = Turn::core;
+    const auto run = runs_.find(*note.run);
     if (const auto* defined = std::get_if<core::event::Defined>(&*event);
         defined != nullptr && run != runs_.end()) {
       run->second.note_variable(defined->variable.name);
@@ -44,14 +49,18 @@ void Server::take_message(core::ClientId id, Client& client, const wire::Message
   } else if (message.body_as_Knock() != nullptr || take_readers_message(asker, client, message)) {
     return;
   } else if (const auto* change = message.body_as_Steer()) {
+    note.turn = Turn::core;
     steer(asker, connection, *change);
   } else if (const auto* part = message.body_as_ConfigPart()) {
+    note.is_opening = true;
     client.config_text += part->text()->string_view();
     if (client.config_text.size() > proto::max_config_bytes)
       throw Violation{"its config is too large"};
   } else if (const auto* open = message.body_as_Open()) {
+    note.is_opening = true;
     open_run(asker, client, *open);
   } else if (const auto* attend = message.body_as_Attend()) {
+    note.is_opening = true;
     attend_meeting(asker, client, *attend);
   } else if (const auto* cards = message.body_as_Cards()) {
     take_cards(id, client, *cards);
@@ -60,16 +69,17 @@ void Server::take_message(core::ClientId id, Client& client, const wire::Message
   } else if (const auto* join = message.body_as_Join()) {
     join_run(asker, client, *join);
   } else if (const auto* last = message.body_as_AskLastStep()) {
+    note.turn = Turn::job;
     read_last_step(asker, client, last->output());
   } else if (const auto* read = message.body_as_Read()) {
+    note.turn = Turn::job;
     read_stored(asker, client, *read);
   } else if (message.body_as_AskStatus() != nullptr) {
     take_readings();
     connection.answer(asker.question, Status::ok, status_json());
   } else if (const auto* order = message.body_as_Drain()) {
-    client.drain_question = asker.question;
-    drain();
-    if (order->ends_runs()) dismiss_ranks();
+    note.drain_question = asker.question;
+    stop(order->ends_runs() ? std::max(journal_.daemon().stop_level + 1, 2U) : 1);
   } else if (const auto* inspect = message.body_as_Inspect()) {
     connection.answer(asker.question, Status::ok, inspection_json(inspect->first_step()));
   } else if (asker.question != 0) {
@@ -110,7 +120,7 @@ void Server::answer_by_job(core::Asker asker, Client& client, os::Workers::Job j
 
 void Server::join_run(core::Asker asker, Client& client, const wire::Join& join) {
   const core::RunId id = join.run();
-  if (client.has_joined || client.has_job || client.run.value_or(id) != id) {
+  if (client.note.rank || client.has_job || client.note.run.value_or(id) != id) {
     throw Violation{"it joined twice"};
   }
   Connection& connection = client.connection;
@@ -125,15 +135,26 @@ void Server::join_run(core::Asker asker, Client& client, const wire::Join& join)
   } catch (const Error& error) {
     return connection.answer(asker.question, error.status(), error.what());
   }
-  client.run = id;
-  client.has_joined = true;
-  Run& run = runs_.at(id);
-  run.ranks.push_back(client.pid);
-  monitor_.add_rank(asker.client, id, join.rank(), *segments_.control_page(asker.client),
-                    os::now_s());
+  ClientNote& note = journal_.change_client(asker.client);
+  note.run = id;
+  note.rank = join.rank();
+  note.is_opening = false;
+  note.turn = Turn::join;
+  add_rank(asker.client, client);
   feed(core::event::Joined{asker.client, id, join.rank()});
+  welcome(asker, client, std::move(control_page));
+}
 
-  const config::Config& config = run.outputs->config();
+void Server::add_rank(core::ClientId id, const Client& client) {
+  const ClientNote& note = client.note;
+  runs_.at(*note.run).ranks.push_back(note.pid);
+  monitor_.add_rank(id, *note.run, *note.rank, *segments_.control_page(id), os::now_s());
+}
+
+void Server::welcome(core::Asker asker, Client& client, os::Fd control_page) {
+  Connection& connection = client.connection;
+  const core::RunId id = *client.note.run;
+  const config::Config& config = runs_.at(id).outputs->config();
   send_config(connection, asker.question, config, core_->policy(id));
   const bool is_synchronous = config.daemon.cores == 0 && config.daemon.nodes == 0;
   connection.send(
@@ -146,7 +167,7 @@ void Server::join_run(core::Asker asker, Client& client, const wire::Join& join)
 }
 
 std::shared_ptr<output::RunOutputs> Server::outputs_of(const Client& client) {
-  const auto run = client.run ? runs_.find(*client.run) : runs_.end();
+  const auto run = client.note.run ? runs_.find(*client.note.run) : runs_.end();
   if (run == runs_.end()) throw Violation{"it spoke of a run that it has not joined"};
   return run->second.outputs;
 }

@@ -6,34 +6,58 @@ namespace offramp::server {
 
 using proto::Slot;
 
+namespace {
+
+std::string page_name(core::ClientId client) {
+  return "page " + std::to_string(client);
+}
+
+std::string segment_name(core::SegmentId segment) {
+  return "segment " + std::to_string(segment);
+}
+
+os::Fd duplicate(const os::Fd& file) {
+  return os::Fd(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+}
+
+}  // namespace
+
+os::Deposit SegmentStore::deposit(core::SegmentId segment, const os::Fd& file) const {
+  return custody_.deposit(segment_name(segment), file);
+}
+
 os::Fd SegmentStore::add_client(core::ClientId client) {
   os::Fd memfd = os::create_memfd("offramp-control", sizeof(proto::ControlPage));
-  control_pages_[client] = os::Mapping(memfd, sizeof(proto::ControlPage));
+  control_pages_[client] = {os::Mapping(memfd, sizeof(proto::ControlPage)),
+                            custody_.deposit(page_name(client), memfd)};
   return memfd;
 }
 
 // The pages are not touched here: they are to be on the rank's NUMA node, and in its cgroup.
 os::Fd SegmentStore::add_memory(const core::action::Grant& grant) {
   os::Fd memfd = os::create_memfd("offramp-arena", grant.capacity_bytes);
-  os::Fd copy(os::can_spare(memfd) ? fcntl(memfd.get(), F_DUPFD_CLOEXEC, 0) : -1);
-  add(grant, {os::Mapping(memfd, grant.capacity_bytes), {}, std::move(copy)});
+  os::Fd copy = os::can_spare(memfd) ? duplicate(memfd) : os::Fd();
+  add(grant, {os::Mapping(memfd, grant.capacity_bytes), {}, std::move(copy)}, memfd);
   return memfd;
 }
 
 os::Fd SegmentStore::add_scratch(const core::action::Grant& grant, os::Fd file) {
-  os::Fd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+  os::Fd copy = duplicate(file);
   if (!copy) throw os_error("open a scratch file in the daemon");
-  add(grant, {{}, std::move(file)});
+  add(grant, {{}, std::move(file)}, copy);
   return copy;
 }
 
-void SegmentStore::add(const core::action::Grant& grant, output::SegmentBytes bytes) {
+void SegmentStore::add(const core::action::Grant& grant, output::SegmentBytes bytes,
+                       const os::Fd& file) {
   segments_[grant.segment] = {std::make_shared<const output::SegmentBytes>(std::move(bytes)),
                               grant.asker.client, grant.slot};
   Slot* slot = slot_of(grant.segment);
   core::require(slot != nullptr, "only a rank that has joined is granted a segment");
   slot->retired = 0;
   slot->state = Slot::busy;
+  // Last, so that an empty slot of one that the keeper has means that it was taken back.
+  segments_.at(grant.segment).deposit = deposit(grant.segment, file);
 }
 
 proto::Mailbox* SegmentStore::mailbox(core::ClientId client) const {
@@ -48,6 +72,7 @@ core::event::Gone SegmentStore::remove_client(core::ClientId client) {
     const std::uint64_t open_step = page->open_step;
     if (open_step <= INT64_MAX) gone.open_step = static_cast<std::int64_t>(open_step) - 1;
     gone.open_time = page->open_time;
+    freed_.push_back(control_pages_.at(client).deposit);
   }
   control_pages_.erase(client);
   return gone;
@@ -88,10 +113,12 @@ void SegmentStore::free(core::SegmentId segment) {
   // A scratch file may not have been created yet.
   if (const auto freed = segments_.extract(segment); !freed.empty()) {
     freed.mapped().bytes->memory.discard();
+    freed_.push_back(freed.mapped().deposit);
   }
 }
 
-output::OwnSegments SegmentStore::segments_of(const core::Step& step) const {
+output::OwnSegments SegmentStore::segments_of(const core::Step& step,
+                                              const std::vector<core::SegmentId>& more) const {
   output::OwnSegments used;
   core::SegmentId last = core::no_segment;
   const auto use = [&](core::SegmentId id) {
@@ -105,6 +132,7 @@ output::OwnSegments SegmentStore::segments_of(const core::Step& step) const {
     use(block.place.segment);
     if (block.index) use(block.index->segment);
   }
+  std::ranges::for_each(more, use);
   return used;
 }
 
@@ -112,13 +140,59 @@ proto::ControlPage* SegmentStore::control_page(core::ClientId client) const {
   const auto found = control_pages_.find(client);
   return found == control_pages_.end()
              ? nullptr
-             : reinterpret_cast<proto::ControlPage*>(found->second.bytes().data());
+             : reinterpret_cast<proto::ControlPage*>(found->second.memory.bytes().data());
 }
 
 Slot* SegmentStore::slot_of(core::SegmentId segment) const {
   const auto found = segments_.find(segment);
   proto::ControlPage* page = found != segments_.end() ? control_page(found->second.owner) : nullptr;
   return page != nullptr ? &page->slots.at(found->second.slot) : nullptr;
+}
+
+void SegmentStore::restore_client(core::ClientId client) {
+  os::Custody::Reclaimed left = custody_.reclaim(page_name(client));
+  if (!left.file) return;
+  control_pages_[client] = {os::Mapping(left.file, sizeof(proto::ControlPage)), left.deposit};
+  restored_pages_[client] = std::move(left.file);
+}
+
+std::vector<core::SegmentId> SegmentStore::restore(const std::vector<core::Arena::Listed>& all,
+                                                   std::vector<core::SegmentId>& ungranted) {
+  std::vector<core::SegmentId> taken_back;
+  for (const core::Arena::Listed& segment : all) {
+    os::Custody::Reclaimed left = custody_.reclaim(segment_name(segment.id));
+    if (!left.file) {
+      if (!segment.is_held) ungranted.push_back(segment.id);
+      continue;
+    }
+    output::SegmentBytes bytes;
+    if (!segment.scratch || !segment.owner)
+      bytes.memory = os::Mapping(left.file, segment.capacity_bytes);
+    os::Fd& place = segment.scratch            ? bytes.scratch
+                    : os::can_spare(left.file) ? bytes.memfd
+                                               : restored_[segment.id];
+    place = std::move(left.file);
+    segments_[segment.id] = {std::make_shared<const output::SegmentBytes>(std::move(bytes)),
+                             segment.owner.value_or(0), segment.slot, left.deposit};
+    if (const Slot* slot = slot_of(segment.id);
+        slot != nullptr && slot->state == Slot::empty && !segment.is_held)
+      free(taken_back.emplace_back(segment.id));
+  }
+  return taken_back;
+}
+
+os::Fd SegmentStore::copy_restored(core::SegmentId segment) const {
+  const auto found = segments_.find(segment);
+  if (found == segments_.end()) return {};
+  const output::SegmentBytes& bytes = *found->second.bytes;
+  return duplicate(bytes.scratch ? bytes.scratch
+                   : bytes.memfd ? bytes.memfd
+                                 : restored_.at(segment));
+}
+
+void SegmentStore::end_restoring() {
+  restored_pages_.clear();
+  restored_.clear();
 }
 
 }  // namespace offramp::server

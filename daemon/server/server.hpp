@@ -6,6 +6,7 @@
 // What the core asks for is in actions.cpp for ranks, writing.cpp for files and talking.cpp for
 // peers. readers.cpp, streaming.cpp and visits.cpp serve readers, analysing.cpp runs operators, and
 // steering.cpp carries changes. monitoring.cpp hands out what the monitor has seen of all this.
+// revival.cpp takes over from a worker that has died.
 #pragma once
 
 #include <deque>
@@ -19,6 +20,7 @@
 
 #include "daemon/analysis/analyst.hpp"
 #include "daemon/core/core.hpp"
+#include "daemon/keeper/keeper.hpp"
 #include "daemon/metrics/exporter.hpp"
 #include "daemon/metrics/monitor.hpp"
 #include "daemon/metrics/trace_file.hpp"
@@ -32,6 +34,7 @@
 #include "daemon/server/connection.hpp"
 #include "daemon/server/doorway.hpp"
 #include "daemon/server/exposures.hpp"
+#include "daemon/server/journal.hpp"
 #include "daemon/server/last_word.hpp"
 #include "daemon/server/listener.hpp"
 #include "daemon/server/rate_meter.hpp"
@@ -53,10 +56,18 @@ struct Options {
   config::Daemon own_settings;  // from flags and environment alone
 };
 
+// What the keeper has made, and each of its workers has a copy of.
+struct Heritage {
+  Listener listener;
+  LastWord last_word;
+  os::Service service;
+};
+
 class Server {
  public:
   // SIGTERM and SIGINT must be blocked in every thread.
-  Server(Options options, Listener listener, const output::Backends& backends);
+  Server(Options options, Heritage heritage, keeper::Keeper& keeper,
+         const output::Backends& backends);
 
   // Returns when the daemon should leave: false if any step was lost.
   bool serve();
@@ -68,19 +79,14 @@ class Server {
  private:
   struct Client {
     Connection connection;
-    pid_t pid;
+    const ClientNote& note;
     os::Fd process;  // a forked child may keep the socket open after the rank's death
-    bool is_greeted = false;
     bool has_attended = false;
-    bool has_joined = false;
     bool has_job = false;
     bool wants_to_send = false;
-    std::uint64_t packet_count = 0;  // that it has sent on its socket
     std::optional<double> stepped_s = {};
     double listen_until_s = 0;
     std::string config_text = {};
-    std::optional<core::RunId> run = {};  // that it has opened or joined
-    std::optional<std::uint32_t> drain_question = {};
     std::shared_ptr<Session> session = {};  // if it is a reader
   };
 
@@ -89,7 +95,8 @@ class Server {
     core::MemberId self = 0;
     std::shared_ptr<peers::Contacts> contacts = {};  // nullptr on one node
     std::shared_ptr<os::Report> report = {};         // if `offramp run` wants one
-    bool has_led = false;
+    bool is_reporting = false;
+    std::vector<core::ClientId> cut_off_readers = {};  // that member 0 has yet to hear of
     std::vector<pid_t> ranks = {};
     // The patterns and names of the config that no variable has met.
     std::set<std::string> unmatched = {};
@@ -138,12 +145,17 @@ class Server {
   void watch(int fd, std::uint64_t token);
   int wait_ms();
   void accept_clients();
+  static std::string socket_name(core::ClientId id) { return "socket " + std::to_string(id); }
+  // Its note is there. Throws Error.
+  Client& add_client(core::ClientId id, Connection connection);
   void attend(core::ClientId id, bool is_dead);
   void dismiss(core::ClientId id, const std::string& reason);
   void remove(core::ClientId id);
   void watch_for_room();
   void take_signal();
-  void drain();
+  void stop(std::uint32_t level);
+  void heed_stop();
+  bool is_draining() const { return journal_.daemon().stop_level > 0; }
   void dismiss_ranks();
   void beat();
   bool should_leave();
@@ -159,6 +171,8 @@ class Server {
   // mail.cpp
   void listen_to(core::ClientId id, Client& client, double duration_s);
   void expect_steps(core::ClientId id, Client& client, const core::Event& event);
+  // nullptr if it is no message. It holds until the next call.
+  const wire::Message* read_mail(const proto::Mailbox& mailbox);
   // May remove the client.
   void collect_mail(core::ClientId id);
   void look_in_mailboxes();
@@ -166,6 +180,8 @@ class Server {
   // requests.cpp. These throw core::Violation.
   void take_message(core::ClientId id, Client& client, const wire::Message& message);
   void join_run(core::Asker asker, Client& client, const wire::Join& join);
+  void add_rank(core::ClientId id, const Client& client);
+  void welcome(core::Asker asker, Client& client, os::Fd control_page);
   void read_last_step(core::Asker asker, Client& client, std::uint32_t output);
   void read_stored(core::Asker asker, Client& client, const wire::Read& read);
   void send_stored(core::Asker asker, const core::Outcome& step,
@@ -192,7 +208,23 @@ class Server {
   void bow_out(core::RunId id, const std::string& reason);
   void end_meeting(core::RunId id);
   void settle(const config::Daemon& wanted, const std::string& run_name);
+  void take_settings();
   void adopt_run(Meeting& meeting);
+  // Its note is there.
+  Run& add_run(core::RunId id, const std::shared_ptr<output::RunOutputs>& outputs,
+               std::shared_ptr<peers::Contacts> contacts, std::shared_ptr<os::Report> report,
+               const core::RunPolicy& policy);
+
+  // revival.cpp
+  void revive();
+  // Returns this worker's address in it.
+  std::string restore_run(core::RunId id, const RunNote& note);
+  // False if it is gone, or is hung up on.
+  bool restore_client(core::ClientId id, const ClientNote& note);
+  void drop_repeat(core::ClientId id, const Client& client);
+  void answer_again(core::ClientId id, Client& client, std::vector<core::SegmentId>& ungranted);
+  void act(core::action::Relocate& order);
+  void take_card_back(const output::Path& folder, core::MemberId self);
 
   // staging.cpp
   void gather_stagers(Meeting& meeting);
@@ -210,15 +242,16 @@ class Server {
   std::string status_json() const;
   std::string summary_json() const;
   // nullptr if none is wanted.
-  std::shared_ptr<os::Report> make_report(const Meeting& meeting, bool has_peers) const;
+  std::shared_ptr<os::Report> make_report(const RunNote& run) const;
   void begin_report(Meeting& meeting, bool has_peers) const;
-  void note_leading(Run& run);
-  void account_for(const Run& run, const core::action::RunEnded& ended);
+  void note_leading(core::RunId id);
+  // The run's note goes when this is done and the run is forgotten.
+  void finish_report(core::RunId id, const std::shared_ptr<os::Report>& report);
 
   // monitoring.cpp
   void export_metrics(const config::Daemon& settings);
   void update_export(const std::function<void()>& update);
-  void monitor_run(core::RunId id, const Meeting& meeting);
+  void monitor_run(core::RunId id, const core::RunPolicy& policy);
   void take_readings();
   void save_readings();
   // A job for a worker, which does nothing if the run leaves no trace.
@@ -282,7 +315,7 @@ class Server {
   void request(core::RunId run, core::ClientId reader, core::message::Request asked);
   void introduce_reader(core::ClientId id);
   void push_filters(core::Asker asker, const std::string& filters);
-  void let_go(Session& session);
+  void let_go(core::ClientId id, Session& session);
   void take_next(core::Asker asker, const wire::Next& next);
   void answer_reader(core::ClientId id, const core::message::Reply& reply);
   void give_up_writer(core::ClientId id, const std::string& reason);
@@ -322,6 +355,9 @@ class Server {
 
   Options options_;
   Listener listener_;
+  LastWord last_word_;
+  keeper::Keeper& keeper_;
+  Journal journal_;
   const output::Backends& backends_;
   std::set<config::Codec> codecs_;
   os::Topology topology_;
@@ -334,12 +370,11 @@ class Server {
   std::optional<peers::Sign> sign_;  // a stager's
 
   // The first run settles these.
-  std::optional<config::Daemon> settings_;
+  const std::optional<config::Daemon>& settings_ = journal_.daemon().settings;
   std::optional<core::Core> core_;
   std::optional<os::Placement> placement_;
   std::uint64_t workspace_bytes_ = 0;
 
-  core::ClientId last_client_ = 0;
   std::map<core::ClientId, Client> clients_;
   std::set<core::ClientId> listened_;  // whose mailboxes are watched
   std::set<core::ClientId> touched_;   // sent to since watch_for_room
@@ -357,14 +392,8 @@ class Server {
 
   double started_s_;
   double next_beat_s_ = 0;
-  bool was_greeted_ = false;  // a rival daemon only knocks
-  bool is_draining_ = false;
-  std::uint64_t run_count_ = 0;
-  core::Tally tally_{};  // of the runs that have ended, and have no report
-  std::uint64_t reported_run_count_ = 0;
-  core::Tally reported_tally_{};
-  std::string first_loss_;
-  LastWord last_word_{options_.runtime_directory / proto::local_address().socket_name.data()};
+  std::uint32_t signal_count_ = 0;
+  std::uint32_t heeded_level_ = 0;  // of DaemonNote::stop_level
 
   metrics::Instruments instruments_{options_.node};
   metrics::Monitor monitor_{instruments_};

@@ -33,7 +33,8 @@ struct Session {
   std::map<core::MemberId, std::shared_ptr<const core::Step>> holdings;  // the last of each
   core::Holdings listed;
   std::shared_ptr<const reading::Catalogue> catalogue;  // of those
-  std::vector<core::SegmentId> leased;
+  bool has_lease = false;
+  bool is_cut_off = false;  // it was a dead worker's, and gets only an error
   std::shared_ptr<reading::Remote> remote;
 };
 

@@ -56,6 +56,7 @@ void Server::await_ticket() {
       if (news && news->ticket) {
         return
             [this, ticket = *news->ticket, transport = network_.transport(news->ticket->network)] {
+              if (runs_.contains(ticket.run)) return await_ticket();  // a dead worker has taken it
               network_.attend(ticket, transport);
               meetings_.emplace(ticket.run, Meeting{ticket});
               accept_ticket(ticket, {options_.node, transport->address(), stager_cores()});
@@ -79,7 +80,7 @@ void Server::await_ticket() {
         }
       }
       for (const core::RunId id : vain) end_meeting(id);
-      news && !options_.on_demand ? await_ticket() : drain();
+      news && !options_.on_demand ? await_ticket() : stop(1);
     };
   });
 }

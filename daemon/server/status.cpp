@@ -130,7 +130,9 @@ std::string Server::status_json() const {
               {"version", OFFRAMP_VERSION},
               {"metrics_url", unless(exporter_.url().empty(), exporter_.url())},
               {"log", options_.log_path},
-              {"draining", is_draining_},
+              {"draining", is_draining()},
+              {"keeper_pid", unless(getppid() != keeper_.pid(), keeper_.pid())},
+              {"restarts", keeper_.death_count()},
               {"cpus", placement_ ? Json(placement_->cpus) : Json()},
               {"low_priority", placement_ && placement_->is_low_priority},
               {"arena", nullptr},
@@ -182,32 +184,33 @@ std::string Server::status_json() const {
 }
 
 std::string Server::summary_json() const {
-  return text_of(
-      {{"runs", run_count_},
-       {"steps", json_of(tally_)},
-       {"reported", {{"runs", reported_run_count_}, {"steps", json_of(reported_tally_)}}},
-       {"error", first_loss_.empty() ? Json() : Json(first_loss_)}});
+  const DaemonNote& own = journal_.daemon();
+  return text_of({{"runs", own.run_counts[0]},
+                  {"steps", json_of(own.tallies[0])},
+                  {"reported", {{"runs", own.run_counts[1]}, {"steps", json_of(own.tallies[1])}}},
+                  {"error", unless(own.first_loss.empty(), own.first_loss)}});
 }
 
-std::shared_ptr<os::Report> Server::make_report(const Meeting& meeting, bool has_peers) const {
-  const auto& environment = meeting.setup.sources.environment;
+std::shared_ptr<os::Report> Server::make_report(const RunNote& run) const {
+  const auto& environment = run.setup.sources.environment;
   const auto folder = environment.find("OFFRAMP_REPORTS");
   if (folder == environment.end() || folder->second.empty()) return nullptr;
   // A successor may first have to give up its parent, and then the leader.
   constexpr double timeouts_of_succession = 3;
-  const double timeout_s = has_peers ? meeting.outputs->config().daemon.peer_timeout_s : 0;
-  const std::string id = fmt::format("{:016x}", meeting.ticket.run);
+  const double timeout_s = run.has_peers ? run.ticket.timeout_s : 0;
+  const std::string id = fmt::format("{:016x}", run.ticket.run);
   return std::make_shared<os::Report>(
-      output::Path(folder->second) / fmt::format("{}-{:06}.report", id, meeting.self),
+      output::Path(folder->second) / fmt::format("{}-{:06}.report", id, run.self),
       text_of({{"id", id},
-               {"name", meeting.outputs->name()},
+               {"name", run.setup.sources.run_name},
                {"node", options_.node},
-               {"succession_s", timeouts_of_succession * timeout_s}}));
+               {"succession_s", timeouts_of_succession * timeout_s}}),
+      keeper_.custody());
 }
 
 // On a worker, before rank 0 is answered: the command cannot end before the report is there.
 void Server::begin_report(Meeting& meeting, bool has_peers) const {
-  meeting.report = make_report(meeting, has_peers);
+  meeting.report = make_report({meeting.ticket, meeting.setup, meeting.self, has_peers});
   try {
     if (meeting.report != nullptr) meeting.report->begin();
   } catch (const Error& error) {
@@ -216,25 +219,32 @@ void Server::begin_report(Meeting& meeting, bool has_peers) const {
   }
 }
 
-void Server::note_leading(Run& run) {
-  if (std::exchange(run.has_led, true) || run.report == nullptr) return;
-  workers_.submit([report = run.report] { return try_reporting([&] { report->begin(); }); });
+void Server::note_leading(core::RunId id) {
+  if (journal_.runs().at(id).has_led) return;
+  journal_.change_run(id).has_led = true;
+  journal_.commit();
+  if (const std::shared_ptr<os::Report> report = runs_.at(id).report)
+    workers_.submit([report] { return try_reporting([&] { report->begin(); }); });
 }
 
-void Server::account_for(const Run& run, const core::action::RunEnded& ended) {
-  const bool is_whole = ended.status == Status::ok;
-  const std::string loss =
-      is_whole ? "" : fmt::format("run '{}': {}", run.outputs->name(), ended.text);
-  if (first_loss_.empty()) first_loss_ = loss;
-  ++(run.report == nullptr ? run_count_ : reported_run_count_);
-  core::Tally& tally = run.report == nullptr ? tally_ : reported_tally_;
-  for (std::size_t i = 0; i < tally.size(); ++i) tally[i] += ended.tally[i];
-  if (run.report != nullptr && run.has_led) {
-    const std::string outcome =
-        text_of({{"steps", json_of(ended.tally)}, {"error", unless(is_whole, loss)}});
-    workers_.submit(
-        [outcome, report = run.report] { return try_reporting([&] { report->finish(outcome); }); });
-  }
+void Server::finish_report(core::RunId id, const std::shared_ptr<os::Report>& report) {
+  const RunNote& note = journal_.runs().at(id);
+  const auto note_done = [this, id] {
+    const auto run = runs_.find(id);
+    run != runs_.end() ? static_cast<void>(run->second.is_reporting = false)
+                       : journal_.remove_run(id);
+  };
+  if (report == nullptr || !note.has_led || !note.ended) return note_done();
+  if (runs_.contains(id)) runs_.at(id).is_reporting = true;
+  const std::string loss = describe_loss(note);
+  const std::string outcome =
+      text_of({{"steps", json_of(note.ended->tally)}, {"error", unless(loss.empty(), loss)}});
+  workers_.submit([=]() -> os::Workers::Completion {
+    return [note_done, tell = try_reporting([&] { report->finish(outcome); })] {
+      tell();
+      note_done();
+    };
+  });
 }
 
 }  // namespace offramp::server

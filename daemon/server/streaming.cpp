@@ -67,9 +67,9 @@ void Server::push_filters(core::Asker asker, const std::string& filters) {
   request(session.run, asker.client, pushed);
 }
 
-void Server::let_go(Session& session) {
+void Server::let_go(core::ClientId id, Session& session) {
   session.desk.clear();
-  if (!session.leased.empty()) feed(core::event::Return{std::exchange(session.leased, {})});
+  if (std::exchange(session.has_lease, false)) feed(core::event::Unlease{id});
 }
 
 void Server::take_next(core::Asker asker, const wire::Next& next) {
@@ -79,7 +79,7 @@ void Server::take_next(core::Asker asker, const wire::Next& next) {
     return;
   }
   const bool was_open = session.desk.is_open();
-  if (was_open) let_go(session);
+  if (was_open) let_go(asker.client, session);
   if (next.wants()) session.question = asker.question;
   if (session.verdict && !session.has_asked) {
     if (next.wants()) answer_reader(asker.client, *session.verdict);
@@ -143,15 +143,15 @@ void Server::take_reply(core::RunId run, const core::message::Reply& reply) {
 
 void Server::act(core::action::Leased& leased) {
   Session* session = session_of(leased.reader);
-  if (session == nullptr) return feed(core::event::Return{std::move(leased.segments)});
-  session->leased = std::move(leased.segments);
+  if (session == nullptr) return feed(core::event::Unlease{leased.reader});
+  session->has_lease = true;
   if (leased.edition == nullptr) return refuse_offer(leased.reader, "this node no longer has it");
   list_offer(leased.reader, leased.edition);
 }
 
 void Server::refuse_offer(core::ClientId id, const std::string& reason) {
   Session& session = *session_of(id);
-  let_go(session);
+  let_go(id, session);
   session.offer.status = Status::partial;
   session.offer.text =
       fmt::format("step {} cannot be given to this reader: {}", session.offer.step, reason);
@@ -192,7 +192,7 @@ void Server::list_offer(core::ClientId id, const std::shared_ptr<const core::Ste
 
 void Server::show_offer(core::ClientId id, const std::shared_ptr<const core::Step>& own) {
   Session& session = *session_of(id);
-  if (!session.has_asked) return let_go(session);  // it has had its verdict meanwhile
+  if (!session.has_asked) return let_go(id, session);  // it has had its verdict meanwhile
   const core::message::Reply& offer = session.offer;
   const core::MemberId self = visits_.at(session.run).self;
   std::vector<core::Table> tables;
@@ -218,7 +218,6 @@ void Server::remove_reader(core::ClientId id, Session& session) {
   const auto visit = visits_.find(session.run);
   if (visit == visits_.end()) return;
   if (session.remote != nullptr) session.remote->control->cancel();
-  if (!session.leased.empty()) feed(core::event::Return{std::exchange(session.leased, {})});
   if (visit->second.config != nullptr && !session.verdict) request(session.run, id, {Asked::leave});
   visit->second.readers.erase(id);
   if (visit->second.readers.empty()) end_visit(session.run);

@@ -38,6 +38,7 @@ void Server::take_letter(const peers::Network::Arrival& arrival) {
     return feed(event::Unreachable{arrival.run, arrival.from, error.what()});
   }
   if (!envelope) return take_direct_letter(arrival, member_count);
+  if (std::holds_alternative<core::message::Settled>(*envelope->message)) keeper_.note_progress();
   feed(event::Received{arrival.run, arrival.from, std::move(*envelope)});
 }
 

@@ -135,7 +135,7 @@ void Server::begin_visit(core::RunId id, const output::Path& directory, bool may
     visit.contacts = run.contacts;
     return;
   }
-  if (!may_be_guest || is_draining_ || meetings_.contains(id) ||
+  if (!may_be_guest || is_draining() || meetings_.contains(id) ||
       (known != visits_.end() && known->second.self < proto::max_members)) {
     throw Error(Status::not_found, "the run has ended");
   }

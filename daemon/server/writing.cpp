@@ -14,7 +14,7 @@ using Completion = os::Workers::Completion;
 
 void Server::act(action::MakePlan& order) {
   Run& run = runs_.at(order.run);
-  note_leading(run);
+  note_leading(order.run);
   ++run.plan_count;
   workers_.submit([this, order, outputs = run.outputs]() -> Completion {
     event::Planned planned{order.run, order.file};
@@ -128,6 +128,7 @@ void Server::act(action::Publish& order) {
     }
     return [this, published, warnings] {
       warn_once(published.run, warnings);
+      keeper_.note_progress();
       feed(published);
     };
   });
@@ -141,7 +142,7 @@ void Server::act(action::RunDeserted& deserted) {
 }
 
 void Server::act(action::CloseOutputs& order) {
-  note_leading(runs_.at(order.run));
+  note_leading(order.run);
   workers_.submit([this, id = order.run, outputs = runs_.at(order.run).outputs,
                    doorway = runs_.at(order.run).doorway,
                    save_trace = trace_saver(order.run, true)]() -> Completion {

@@ -25,3 +25,7 @@ if(SECCOMP_FOUND)
   add_executable(refuse refuse.c)
   target_link_libraries(refuse PRIVATE PkgConfig::SECCOMP)
 endif()
+
+add_library(mortal MODULE mortal.c)
+target_compile_options(mortal PRIVATE -fno-sanitize=all)
+target_link_libraries(mortal PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

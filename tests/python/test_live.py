@@ -117,7 +117,7 @@ def test_a_reader_that_comes_first_waits_past_a_dead_writers_address(box):
         attach(timeout_s=0)
     with Job(box) as job:
         wait_until((box.dir / "sim-output/.offramp-live").exists, "the beacon")
-        os.kill(box.status()["pid"], signal.SIGKILL)
+        box.kill_daemon(box.status()["pid"])
         job.kill()
     with pytest.raises(offramp.ReaderTimeoutError, match="last wrote to"):
         attach(timeout_s=0.2)
@@ -231,7 +231,7 @@ def test_a_dead_writer_is_not_a_clean_end(box, victim, node):
             field.step(1)
             assert_same(reader.next()["u"][...], field.values(1))
             if victim == "daemon":
-                os.kill(writer, signal.SIGKILL)
+                box.kill_daemon(writer)
             job.kill()
             for _ in range(2):
                 with pytest.raises(offramp.DaemonError, match=r"died|lost"):
@@ -259,7 +259,7 @@ def test_a_lost_node_ends_the_stream_loudly(box):
         field = Field(job, [0, 5, 10])
         field.step(1)
         assert_same(reader.next()["u"][...], field.values(1))
-        os.kill(pids(box)["b"], signal.SIGKILL)
+        box.kill_daemon(pids(box)["b"])
         field.step(2, ranks=[0])
         job[1].run = None
         job[0].close()

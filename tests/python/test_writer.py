@@ -150,7 +150,7 @@ def test_a_dead_daemon_is_an_exception(box):
     run = offramp.Run("sim")
     u = run.define("u", "f8", (3, 4))
     for pid in box.daemons():
-        os.kill(pid, signal.SIGKILL)
+        box.kill_daemon(pid)
     box.wait_for_daemons_to_leave()
     with pytest.raises(offramp.DaemonError), run, run.step(0, 0):
         u.write(FIELD)

@@ -8,12 +8,28 @@ import signal
 import subprocess
 from pathlib import Path
 
-from support.sandbox import TIMEOUT_S, wait_until
+from support.sandbox import TIMEOUT_S, stat, wait_until
+
+
+def worker_of(keeper, other_than=None):
+    children = Path(f"/proc/{keeper}/task/{keeper}/children")
+    return wait_until(
+        lambda: next((p for p in map(int, children.read_text().split()) if p != other_than), None),
+        "the keeper to start a worker",
+    )
+
+
+def kill_worker(worker):
+    """Returns the next."""
+    keeper = int(stat(worker)[1])
+    os.kill(worker, signal.SIGKILL)
+    return worker_of(keeper, worker)
 
 
 @contextlib.contextmanager
 def started_daemon(sandbox, *flags, prefix=(), env=None):
-    """An offrampd in the foreground, as a service would run it. Gives its Popen."""
+    """An offrampd in the foreground, as a service would run it. Gives its keeper's Popen,
+    with the first worker's id as `worker`."""
     process = subprocess.Popen(
         [str(word) for word in (*prefix, sandbox.bin / "offrampd", *flags)],
         cwd=sandbox.dir,
@@ -22,27 +38,35 @@ def started_daemon(sandbox, *flags, prefix=(), env=None):
     )
     try:
         wait_until(lambda: f"[{process.pid}] info: version" in sandbox.log(), "offrampd to listen")
+        process.worker = worker_of(process.pid)
         yield process
         process.terminate()
         process.wait(TIMEOUT_S)
     finally:
+        workers = [pid for pid, parent in sandbox.processes().items() if parent == process.pid]
         process.kill()
         process.wait()
+        for pid in workers:
+            os.kill(pid, signal.SIGKILL)
 
 
 @contextlib.contextmanager
 def stalled(sandbox, step, output="sim", directory="sim-output"):
-    """Storage does not answer when this step of an open run is written.
-
-    The kernel holds up whoever opens a file on which another process has a lease, by default for
-    45 s at most."""
+    """Storage does not answer when this step of an open run is written."""
     (run,) = {
         run["id"]
         for daemon in sandbox.statuses()
         for run in daemon["runs"]
         if Path(run["directory"]) == sandbox.dir / directory
     } or {sandbox.status()["runs"][0]["id"]}
-    path = sandbox.dir / directory / f".{output}-{step:08}.h5.{run}-0.tmp"
+    with held_up(sandbox.dir / directory / f".{output}-{step:08}.h5.{run}-0.tmp"):
+        yield
+
+
+@contextlib.contextmanager
+def held_up(path):
+    """The kernel holds up whoever would write to a file on which another process has a lease, by
+    default for 45 s at most."""
     path.touch()
     with path.open() as file:
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored, unlike SIGIO
@@ -70,7 +94,8 @@ def stopped(pid):
         wait_until(lambda: {stat(t)[0] for t in threads(pid)} == {"T"}, "the process to stop")
         yield
     finally:
-        os.kill(pid, signal.SIGCONT)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def wait_for_waiting_ranks(sandbox, count=1):
@@ -86,11 +111,6 @@ def wait_for_log(sandbox, words):
 
 def threads(pid):
     return [int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()]
-
-
-def stat(pid):
-    """The fields of /proc/PID/stat from the third on."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
 def status_number(pid, key):

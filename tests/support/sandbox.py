@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -17,6 +18,11 @@ def wait_until(condition, what, timeout_s=30):
         assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
         time.sleep(0.005)
     return result
+
+
+def stat(pid):
+    """The fields of /proc/PID/stat from the third on."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
 def mpirun(ranks, mpi="openmpi", bind="none"):
@@ -89,16 +95,28 @@ class Sandbox:
     def log(self):
         return "".join(path.read_text(errors="replace") for path in self.runtime.glob("*.log"))
 
-    def daemons(self):
-        """The ids of the live daemons that were started with this sandbox's runtime folder."""
+    def processes(self, program="offrampd"):
+        """Each that was started with this sandbox's runtime folder, and its parent."""
         mark = f"OFFRAMP_RUNTIME_DIR={self.env['OFFRAMP_RUNTIME_DIR']}".encode()
-        found = []
+        found = {}
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                is_daemon = (process / "comm").read_text() == "offrampd\n"
-                if is_daemon and mark in (process / "environ").read_bytes().split(b"\0"):
-                    found.append(int(process.name))
+                is_it = (process / "comm").read_text() == f"{program[:15]}\n"
+                if is_it and mark in (process / "environ").read_bytes().split(b"\0"):
+                    found[int(process.name)] = int(stat(process.name)[1])
         return found
+
+    def daemons(self):
+        """The id of each live daemon: its worker's, or its keeper's while it has none."""
+        parents = self.processes()
+        return [pid for pid in parents if pid not in parents.values()]
+
+    def kill_daemon(self, worker):
+        """For good: its keeper first."""
+        keeper = int(stat(worker)[1])
+        if keeper in self.processes():
+            os.kill(keeper, signal.SIGKILL)
+        os.kill(worker, signal.SIGKILL)
 
     def wait_for_daemons_to_leave(self):
         wait_until(lambda: not self.daemons(), "the daemons to leave")
@@ -107,7 +125,9 @@ class Sandbox:
         try:
             self.wait_for_daemons_to_leave()
         finally:
-            for pid in self.daemons():
+            for pid in self.processes():
                 os.kill(pid, signal.SIGKILL)
         reports = [path.read_text() for path in self.dir.glob(f"{self.reports.name}.*")]
         assert not reports, "\n".join(reports)
+        # A keeper would hide it.
+        assert not re.search(r"has died of signal (?!9 )", self.log()), "a worker has crashed"

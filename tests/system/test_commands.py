@@ -157,7 +157,7 @@ def test_run_tells_of_skipped_steps_and_succeeds(sandbox):
 
 def test_run_fails_if_its_daemon_dies(sandbox):
     with Job(sandbox, prefix=under_run(sandbox)) as job:
-        os.kill(sandbox.status()["pid"], signal.SIGKILL)
+        sandbox.kill_daemon(sandbox.status()["pid"])
         job[0].run = None
         job[0].send("_exit", 0)
     assert job.status == 1 and "the daemon has died" in job.log.read_text()
@@ -350,9 +350,9 @@ def test_status_shows_daemons_runs_and_what_they_wait_for(sandbox):
     assert f"logs are in {sandbox.runtime}" in sandbox.offramp("status").stdout
     with started_daemon(sandbox, env={"OFFRAMP_NODE": "n7"}) as process:
         idle = sandbox.status()
-        assert (idle["pid"], idle["node"], idle["runs"]) == (process.pid, "n7", [])
+        assert (idle["pid"], idle["node"], idle["runs"]) == (process.worker, "n7", [])
         assert "metrics_url" in idle and idle["log"] == str(sandbox.runtime / "n7.log")
-        assert f"on n7, process {process.pid}" in sandbox.offramp("status").stdout
+        assert f"on n7, process {process.worker}" in sandbox.offramp("status").stdout
         with Job(sandbox, 2, env={"OFFRAMP_NODE": "n7"}) as job:
             with job[1].step(3):
                 pass

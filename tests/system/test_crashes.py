@@ -47,7 +47,7 @@ def output_names(sandbox):
 
 def kill_daemon(sandbox):
     for pid in sandbox.daemons():
-        os.kill(pid, signal.SIGKILL)
+        sandbox.kill_daemon(pid)
     sandbox.wait_for_daemons_to_leave()
 
 

@@ -270,9 +270,9 @@ def test_a_daemon_started_by_hand_stays_between_runs_and_gives_their_memory_back
         for step in range(3):
             with Job(sandbox) as job:
                 write_step(job[0], step)
-            wait_until(lambda: arena_bytes(daemon.pid) == 0, "the segments to be freed")
-            before = before or descriptor_count(daemon.pid)
-        wait_until(lambda: descriptor_count(daemon.pid) <= before, "descriptors to be closed")
+            wait_until(lambda: arena_bytes(daemon.worker) == 0, "the segments to be freed")
+            before = before or descriptor_count(daemon.worker)
+        wait_until(lambda: descriptor_count(daemon.worker) <= before, "descriptors to be closed")
         assert sandbox.status()["arena"]["used_bytes"] == 0
         rival = sandbox.run(sandbox.bin / "offrampd", check=False)
         assert rival.returncode == 2 and "already serves" in rival.stderr

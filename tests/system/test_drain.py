@@ -67,11 +67,11 @@ def test_drain_tells_of_a_loss_even_after_the_daemon_has_left(sandbox):
 
 def test_drain_gives_up_on_a_stopped_daemon_and_tells_of_a_killed_one(sandbox):
     with started_daemon(sandbox) as daemon:
-        with stopped(daemon.pid):
+        with stopped(daemon.worker):
             result = sandbox.offramp("drain", "--timeout", "0.3", check=False)
             assert result.returncode == 3
-            assert f"process {daemon.pid} does not answer" in result.stderr
-            os.kill(daemon.pid, signal.SIGKILL)
+            assert f"process {daemon.worker} does not answer" in result.stderr
+            sandbox.kill_daemon(daemon.worker)
         daemon.wait(TIMEOUT_S)
     for flags in [], ["--all"], ["--all"]:
         assert "the daemon has died" in drain(sandbox, *flags, status=1)["error"]

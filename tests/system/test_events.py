@@ -90,7 +90,7 @@ def test_global_events_reach_every_daemon_in_one_order_even_when_the_leader_dies
     with cluster(sandbox, "abcd", "[daemon]\npeer_timeout = 3" + EVENTS) as job:
         job.each(signal_both)
         wait_for_counts(sandbox, 16)
-        os.kill(pids(sandbox)["a"], signal.SIGKILL)
+        sandbox.kill_daemon(pids(sandbox)["a"])
         job[0].run = None
         job.each(signal_both, job.ranks[1:])
         wait_for_counts(sandbox, 28)

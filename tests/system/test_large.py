@@ -100,9 +100,9 @@ def test_a_hundred_thousand_small_steps_leave_memory_and_cost_flat(sandbox):
 
 def test_a_thousand_runs_leave_a_daemon_as_one_does(sandbox):
     def idle_state(daemon):
-        wait_until(lambda: arena_bytes(daemon.pid) == 0, "the segments to be freed")
+        wait_until(lambda: arena_bytes(daemon.worker) == 0, "the segments to be freed")
         wait_until(lambda: not sandbox.statuses()[0]["runs"], "the run to end")
-        return private_bytes(daemon.pid), descriptor_count(daemon.pid)
+        return private_bytes(daemon.worker), descriptor_count(daemon.worker)
 
     with started_daemon(sandbox) as daemon, Job(sandbox, open=False) as job:
         (rank,) = job
@@ -116,7 +116,9 @@ def test_a_thousand_runs_leave_a_daemon_as_one_does(sandbox):
                 memory, descriptors = idle_state(daemon)
         print(memory, descriptors, idle_state(daemon))
         assert idle_state(daemon)[0] < memory + 2 * 2**20  # more threads may have run
-        wait_until(lambda: descriptor_count(daemon.pid) <= descriptors, "descriptors to be closed")
+        wait_until(
+            lambda: descriptor_count(daemon.worker) <= descriptors, "descriptors to be closed"
+        )
     assert stored(sandbox, 0, "u", output="run999", directory="run999-output")[0] == 999
 
 

@@ -88,7 +88,7 @@ def test_every_node_knows_the_whole_runs_figures(sandbox):
 def test_a_lost_node_leaves_the_whole_runs_figures(sandbox):
     with cluster(sandbox, "abc", "[daemon]\npeer_timeout = 3") as job:
         wait_until(lambda: (runs(sandbox)["b"]["all_nodes"] or {}).get("nodes") == 3, "all three")
-        os.kill(pids(sandbox)["c"], signal.SIGKILL)
+        sandbox.kill_daemon(pids(sandbox)["c"])
         wait_until(lambda: runs(sandbox)["b"]["all_nodes"]["connected_ranks"] == 2, "two")
         assert "node c was given up" in sandbox.offramp("top", "-n", "1").stdout
         job.kill()

@@ -685,7 +685,7 @@ def test_a_long_series_is_not_copied_for_each_step_and_loses_none_in_a_crash(san
     with Job(sandbox) as job:
         count = advance_to_a_backlog(job[0], 0)
         (daemon,) = sandbox.daemons()
-        os.kill(daemon, signal.SIGKILL)
+        sandbox.kill_daemon(daemon)
         job.kill()
     sandbox.wait_for_daemons_to_leave()
     with backlog.open("a") as file:

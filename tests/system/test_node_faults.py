@@ -52,7 +52,7 @@ def test_a_killed_daemon_is_named_and_the_others_data_is_saved(sandbox, lost):
         field.step(0)
         job.each(lambda rank: rank.flush(-1.0))
         field.step(1, others)
-        os.kill(pids(sandbox)["abc"[lost]], signal.SIGKILL)
+        sandbox.kill_daemon(pids(sandbox)["abc"[lost]])
         for rank in others:
             with fails(PARTIAL, "step 1", f"lacks rank {lost}", f"node {'abc'[lost]}", "silent"):
                 job[rank].flush(-1.0)
@@ -75,7 +75,7 @@ def test_a_subtree_goes_on_when_the_daemon_above_it_is_killed(sandbox):
         job.each(lambda rank: rank.flush(-1.0))
         partners = {node: run["peers"]["partners"] for node, run in runs(sandbox).items()}
         assert partners == dict.fromkeys(nodes, 1) | {"a": 8, "b": 3}
-        os.kill(pids(sandbox)["b"], signal.SIGKILL)
+        sandbox.kill_daemon(pids(sandbox)["b"])
         field.step(1, [rank for rank in range(11) if rank != 1])
         job.each(end)
     tidy(sandbox)
@@ -295,7 +295,7 @@ def test_a_leader_that_is_left_with_a_minority_keeps_out_of_the_directory(sandbo
         field = Field(job, [0, 10, 20, 30])
         for node, pid in pids(sandbox).items():
             if node != "a":
-                os.kill(pid, signal.SIGKILL)
+                sandbox.kill_daemon(pid)
         field.step(0, [0])
         with fails(PARTIAL, "node b", "node c", "rescued-"):
             job[0].flush(-1.0)
@@ -314,7 +314,7 @@ def test_the_ticket_of_a_run_that_died_while_opening_holds_up_no_other(sandbox):
     with cluster(sandbox, "a", config, open=False) as job:
         opening = job.later(job.all_fail, lambda rank: rank.open("sim", job.config), DAEMON)
         wait_until(lambda: list(place.glob("*.ticket")), "the ticket")
-        os.kill(pids(sandbox)["a"], signal.SIGKILL)
+        sandbox.kill_daemon(pids(sandbox)["a"])
         opening.result()
     flags = ("--stager", f"--rendezvous={place}")
     with started_daemon(sandbox, *flags, env={"OFFRAMP_NODE": "s"}):
@@ -328,7 +328,7 @@ def test_the_ticket_of_a_run_that_died_while_opening_holds_up_no_other(sandbox):
 def test_a_stopped_daemon_fails_the_open_within_the_peers_timeout(sandbox):
     with (
         started_daemon(sandbox, env={"OFFRAMP_NODE": "b"}) as daemon,
-        stopped(daemon.pid),
+        stopped(daemon.worker),
         cluster(sandbox, "ab", "[daemon]\npeer_timeout = 0.2", open=False) as job,
     ):
         opening = job.later(

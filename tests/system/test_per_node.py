@@ -338,7 +338,7 @@ def test_a_node_that_is_left_alone_rescues_its_part_with_an_index(sandbox):
         field.step(0, [2])
         for node, pid in pids(sandbox).items():
             if node != "c":
-                os.kill(pid, signal.SIGKILL)
+                sandbox.kill_daemon(pid)
         with fails(PARTIAL, "rescued-"):
             job[2].flush(-1.0)
         job.each(close_after_a_loss)

@@ -88,7 +88,7 @@ def dashboard_figures(query, at, node=".*"):
 
 
 def cpu_s(daemons):
-    ticks = sum(int(stat(daemon.pid)[field]) for daemon in daemons for field in (11, 12))
+    ticks = sum(int(stat(daemon.worker)[field]) for daemon in daemons for field in (11, 12))
     return ticks / os.sysconf("SC_CLK_TCK")
 
 

@@ -78,7 +78,7 @@ def test_it_waits_for_a_run_elsewhere_and_fails_for_its_partial_step(sandbox):
 
 def test_the_report_of_a_dead_daemon_is_said_to_be_missing(sandbox):
     with launched(sandbox, "a") as job:
-        os.kill(pids(sandbox)["a"], signal.SIGKILL)
+        sandbox.kill_daemon(pids(sandbox)["a"])
         abandon(job)
     assert job.status == 1
     assert "the report of its daemon on node a is missing" in summary(job)["error"]
@@ -89,7 +89,7 @@ def test_it_waits_for_the_successor_of_a_dead_daemon(sandbox):
     with launched(sandbox, "abc", "--peer-timeout", "3") as job:
         field = Field(job, [0, 10, 20, 30])
         field.step(0, ranks=[1, 2])
-        os.kill(pids(sandbox)["a"], signal.SIGKILL)
+        sandbox.kill_daemon(pids(sandbox)["a"])
         abandon(job)
     assert states(sandbox) == {0: "partial"}
     assert job.status == 1

@@ -285,7 +285,7 @@ def test_a_death_is_told_though_a_successor_and_the_working_directory_hide_it(cl
     flags = [*TWO_CORES, "--nodes=1", "--offramp-cores=1"]
     with ann.job(None, ann.sbatch(*flags), open=False) as job:
         number, first = job_id(job), ann.status()["pid"]
-        os.kill(first, signal.SIGKILL)
+        ann.kill_daemon(first)
         wait_until(lambda: has_ended(first), "the daemon to die")
         job.open()
         write_step(job)
@@ -328,7 +328,7 @@ def test_users_reach_neither_each_other_nor_what_is_roots(cluster, ann, bob):
         (folder / "roots").mkdir()
         (folder / "roots/file").touch()
         number = job_id(first)
-        os.kill(ann.status()["pid"], signal.SIGKILL)
+        ann.kill_daemon(ann.status()["pid"])
         first.kill()
         (left,) = wait_until(lambda: list(cluster.root.glob("n1/run/left-*")), "the epilog")
         assert [path.name for path in left.rglob("*")] == ["user", "roots", "file"]

@@ -183,7 +183,7 @@ def test_recover_says_what_a_crash_left_and_keeps_all_that_may_be_data(sandbox):
         for flags in [], ["--dry-run"]:
             assert "is in use by" in recover(*flags, status=1)["error"]
         for pid in sandbox.daemons():
-            os.kill(pid, signal.SIGKILL)
+            sandbox.kill_daemon(pid)
         job.kill()
     sandbox.wait_for_daemons_to_leave()
     manifest = output / "sim.manifest.jsonl"

@@ -81,7 +81,7 @@ def test_the_user_units_socket_starts_a_daemon_that_serves_a_run_and_leaves(sand
         with Job(sandbox, env=env) as job:
             field = Field(job, [0, 100])
             field.step(0)
-            assert sandbox.status()["pid"] == daemon.pid
+            assert sandbox.status()["keeper_pid"] == daemon.pid
         assert daemon.wait(TIMEOUT_S) == 0
     assert_same(stored(sandbox, 0, "u"), field.values(0))
     assert os.path.exists(path), "the socket is the service manager's, for the next run"
@@ -105,7 +105,7 @@ def test_the_daemon_that_drain_activates_passes_on_a_loss_and_a_death(sandbox):
         assert "step 1 of output 'sim' is partial" in drain()
     path.unlink()
     with started_daemon(sandbox) as daemon:
-        assert sandbox.status()["pid"] == daemon.pid
+        assert sandbox.status()["keeper_pid"] == daemon.pid
         daemon.kill()
     assert f"the daemon has died (process {daemon.pid})" in drain()
 
@@ -189,7 +189,7 @@ def test_the_job_units_command_becomes_the_daemon_that_reports_ready(sandbox, un
             status = sandbox.offramp(
                 "status", "--json", env={"OFFRAMP_RUNTIME_DIR": str(folder / "user")}
             )
-            assert [each["pid"] for each in json.loads(status.stdout)] == [daemon.pid]
+            assert [each["keeper_pid"] for each in json.loads(status.stdout)] == [daemon.pid]
         finally:
             daemon.terminate()
     assert daemon.returncode == 0

@@ -1,6 +1,6 @@
 offramp_module(sim
-  SOURCES checks.cpp node.cpp rank.cpp reader.cpp scenario.cpp workers.cpp world.cpp
-  USES offramp_core offramp_peers)
+  SOURCES checks.cpp node.cpp rank.cpp reader.cpp revival.cpp scenario.cpp workers.cpp world.cpp
+  USES offramp_peers offramp_snapshot)
 
 add_executable(offramp-sim main.cpp)
 target_link_libraries(offramp-sim PRIVATE offramp_sim)

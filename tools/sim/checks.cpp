@@ -25,6 +25,9 @@ bool is_harmless(const Scenario& scenario, bool spares_readers) {
       case Fault::Kind::stop_daemon:
         paused_s += is_stager ? 0 : fault.duration_s;
         break;
+      case Fault::Kind::kill_worker:
+        if (spares_readers) return false;
+        [[fallthrough]];
       case Fault::Kind::partition:
         paused_s += fault.duration_s;
         break;
@@ -59,6 +62,8 @@ void judge_progress_and_leaks(World& world) {
 void judge_outcomes(World& world) {
   const Scenario& scenario = world.scenario;
   const bool is_calm = is_harmless(scenario, false);
+  if (is_calm && !scenario.skips && !world.broken_sums.empty())
+    world.breach(fmt::format("the analysis of step {} lacks a member", *world.broken_sums.begin()));
   const auto is_safe = [&](std::int64_t step) {
     const auto found = world.manifest.find(step);
     return found != world.manifest.end() &&

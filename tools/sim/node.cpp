@@ -50,27 +50,34 @@ void Node::at(double time_s, Deed deed) {
 }
 
 void Node::catch_up() {
-  if (is_dead) return;
-  if (world_.now_s < stopped_until_s) return world_.at(stopped_until_s, [this] { catch_up(); });
-  for (; !backlog_.empty(); backlog_.pop_front()) backlog_.front()();
+  for (; !is_dead && !backlog_.empty(); backlog_.pop_front()) {
+    if (world_.now_s < stopped_until_s) return world_.at(stopped_until_s, [this] { catch_up(); });
+    if (const auto undone = std::exchange(undone_, std::nullopt)) revive(*undone);
+    if (undone_) return catch_up();
+    backlog_.front()();
+  }
+}
+
+void Node::in_this_life(double time_s, Deed deed) {
+  at(time_s, [this, born = life, deed = std::move(deed)] {
+    if (life == born) deed();
+  });
 }
 
 void Node::soon(Deed deed) {
-  at(world_.now_s + world_.random.up_to(max_latency_s), std::move(deed));
-}
-
-// The rest are answers, or mean nothing to the model.
-template <typename Other>
-void Node::act(const Other& other) {
-  if constexpr (requires { other.asker; }) answer(other.asker.client, other);
+  in_this_life(world_.now_s + world_.random.up_to(max_latency_s), std::move(deed));
 }
 
 void Node::feed(Event event) {
+  if (undone_) return;
   events_.push_back(std::move(event));
   if (std::exchange(is_feeding_, true)) return;
   for (; !events_.empty(); events_.pop_front()) {
     world_.note(std::bit_cast<std::uint64_t>(world_.now_s) + member);
-    for (const Action& action : core.handle(std::move(events_.front()), world_.now_s)) {
+    const Actions actions = handle_on_record(std::move(events_.front()));
+    for (auto next = actions.begin(); next != actions.end(); ++next) {
+      if (doom_ && doom_->first-- == 0) return die({next, actions.end()});
+      const Action& action = *next;
       world_.note(action.index());
       std::visit([this](const auto& alternative) { this->act(alternative); }, action);
     }
@@ -162,7 +169,9 @@ void Node::act(const action::Alert& alert) {
 void Node::act(const action::Send& send) {
   partners.insert(send.neighbour);
   Node& to = world_.nodes[send.neighbour];
-  to.at(world_.arrival_s(member, to.member), [this, &to, letter = peers::to_letter(send.envelope)] {
+  to.at(world_.arrival_s(member, to.member), [this, &to, letter = peers::to_letter(send.envelope),
+                                              lives = std::pair(life, lives_[to.member])] {
+    if (lives != std::pair(life, to.life)) return;
     to.feed(
         event::Received{run_id, member, peers::from_letter(letter, world_.nodes.size()).value()});
   });
@@ -203,7 +212,7 @@ void Node::act(const action::TellReader& order) {
 }
 
 void Node::act(const action::Leased& leased) {
-  world_.readers.at(leased.reader).leased(leased);
+  world_.readers.at(leased.reader - Reader::first_client).leased(leased);
 }
 
 void Node::act(const action::RunForgotten& /*news*/) {

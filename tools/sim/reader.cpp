@@ -69,7 +69,7 @@ void Reader::hear(const message::Reply& reply) {
     } else if (heard.kind == Told::welcome || heard.status != Status::ok) {
       request(Asked::want);
     } else if (offer_ = heard; std::ranges::count(heard.shares, gateway_, &Share::member) > 0) {
-      world_.nodes[gateway_].feed(event::Lease{id_, run_id, heard.channel, heard.step});
+      world_.nodes[gateway_].feed(event::Lease{client(), run_id, heard.channel, heard.step});
     } else {
       read(nullptr);
     }
@@ -77,7 +77,6 @@ void Reader::hear(const message::Reply& reply) {
 }
 
 void Reader::leased(const action::Leased& lease) {
-  leased_ = lease.segments;
   read(lease.edition);
 }
 
@@ -95,7 +94,7 @@ void Reader::read(const std::shared_ptr<const Step>& own) {
         for (const SegmentId segment : *segments) node.check_tag(segment, offer_.step, "a reader");
       }
     }
-    if (!leased_.empty()) world_.nodes[gateway_].feed(event::Return{std::exchange(leased_, {})});
+    if (plan.gateway) world_.nodes[gateway_].feed(event::Unlease{client()});
     if (!is_done) std::ssize(steps) > plan.leaves_after ? leave() : request(Asked::want);
   });
 }

@@ -17,6 +17,11 @@ core::MemberId choose_member(Random& random, const Scenario& scenario) {
 
 void add_faults(Random& random, Scenario& scenario, double length_s) {
   constexpr std::uint32_t kind_count = 6;
+  for (std::uint32_t left = random.one_in(2) ? 0 : 1 + random.below(4); left > 0; --left) {
+    scenario.faults.push_back({Fault::Kind::kill_worker, choose_member(random, scenario),
+                               random.up_to(1.2 * length_s + 0.2),
+                               random.up_to(Scenario::peer_timeout_s / 10)});
+  }
   for (std::uint32_t left = random.below(4); left > 0; --left) {
     Fault& fault =
         scenario.faults.emplace_back(Fault{static_cast<Fault::Kind>(random.below(kind_count))});
@@ -91,8 +96,8 @@ std::string describe(const Scenario& s) {
   }
   for (const Scenario::Change& change : s.changes)
     text += fmt::format("\n  at {:.3f} s a change on n{}", change.at_s, change.member);
-  constexpr std::array kinds{"kill node",       "stop daemon", "kill rank",
-                             "partition after", "stall disk",  "fail disk"};
+  constexpr std::array kinds{"kill node",  "stop daemon", "kill rank",  "partition after",
+                             "stall disk", "fail disk",   "kill worker"};
   for (const Fault& fault : s.faults) {
     text +=
         fmt::format("\n  at {:.3f} s {} {}, for {:.3f} s", fault.at_s,

@@ -17,7 +17,8 @@ struct Fault {
     kill_rank,
     partition,  // the members up to `who` cannot reach the others for a while
     stall_disk,
-    fail_disk,  // on one member, for a while
+    fail_disk,    // on one member, for a while
+    kill_worker,  // at one of its next actions. Another takes over after a while
   };
 
   Kind kind = Kind::kill_node;

@@ -56,7 +56,7 @@ void Node::work_on(TaskId id) {
   const Task task = found->second.task;
   const auto* order = std::get_if<task::Refine>(&task.what);
   if (order == nullptr && world_.now_s < disk_stalls_until_s)
-    return at(disk_stalls_until_s, [this, id] { work_on(id); });
+    return in_this_life(disk_stalls_until_s, [this, id] { work_on(id); });
   const auto* last = std::get_if<task::Finish>(&task.what);
   for (const Table& table : task.tables) {
     if (table.region.key == 0 || (last != nullptr && last->address) ||
@@ -65,7 +65,7 @@ void Node::work_on(TaskId id) {
     if (world_.now_s > found->second.began_s + 2 * Scenario::peer_timeout_s) {
       return finish(id, {.result = {"it could not be read"}, .unreachable = table.member});
     }
-    return at(world_.now_s + retry_read_s, [this, id] { work_on(id); });
+    return in_this_life(world_.now_s + retry_read_s, [this, id] { work_on(id); });
   }
 
   if (order != nullptr) return refine(id, task);
@@ -128,18 +128,19 @@ void Node::finish(TaskId id, event::Worked worked) {
 
 // As in Series, a step's first record stands.
 void Node::act(const action::Publish& order) {
-  at(std::max(world_.now_s + world_.random.up_to(max_latency_s), disk_stalls_until_s),
-     [this, order] {
-       event::Published published{run_id, order.output, order.seat, order.outcomes};
-       for (Outcome& outcome : published.outcomes) {
-         if (outcome.state == StepState::durable || outcome.state == StepState::partial) {
-           world_.file_of({0, outcome.step, outcome.epoch, order.seat}).is_published = true;
-         }
-         if (order.seat.kind != Seat::Kind::apart)
-           outcome = world_.manifest.emplace(outcome.step, outcome).first->second;
-       }
-       soon([this, published] { feed(published); });
-     });
+  in_this_life(
+      std::max(world_.now_s + world_.random.up_to(max_latency_s), disk_stalls_until_s),
+      [this, order] {
+        event::Published published{run_id, order.output, order.seat, order.outcomes};
+        for (Outcome& outcome : published.outcomes) {
+          if (outcome.state == StepState::durable || outcome.state == StepState::partial) {
+            world_.file_of({0, outcome.step, outcome.epoch, order.seat}).is_published = true;
+          }
+          if (order.seat.kind != Seat::Kind::apart)
+            outcome = world_.manifest.emplace(outcome.step, outcome).first->second;
+        }
+        soon([this, published] { feed(published); });
+      });
 }
 
 void Node::act(const action::CloseOutputs& /*order*/) {
@@ -183,6 +184,8 @@ void Node::refine(TaskId id, const Task& task) {
 }
 
 void Node::act(const action::Analyse& order) {
+  if (order.memo != nullptr)
+    check_tag(order.memo->segments.at(0), std::stoll(order.memo->bytes), "a memo");
   soon([this, order] { exchange(order, 0); });
 }
 
@@ -196,6 +199,7 @@ void Node::exchange(const action::Analyse& order, std::uint64_t round) {
         world_.breach(
             fmt::format("a sum of step {} is called whole, but is not", order.step->number));
       }
+      if (!sum.is_whole && round != 1) world_.broken_sums.insert(order.step->number);
       soon([this, order, round] { exchange(order, round + 1); });
     };
     const auto ended_count =
@@ -219,6 +223,7 @@ void Node::exchange(const action::Analyse& order, std::uint64_t round) {
                             .box = {{0}, {1}},
                             .place = {loan},
                             .size_bytes = sizeof(double)}};
+    results.memo = std::make_shared<const Memo>(Memo{std::to_string(order.step->number), {loan}});
     feed(event::Analysed{run_id, results});
     feed(event::Return{{loan}});
   });

@@ -49,6 +49,7 @@ void World::inflict(const Fault& fault) {
     until_s = std::max(until_s, now_s + fault.duration_s);
   };
   if (fault.kind == Kind::kill_node) node.is_dead = true;
+  if (fault.kind == Kind::kill_worker) node.doom(fault.duration_s);
   if (fault.kind == Kind::stop_daemon) prolong(node.stopped_until_s);
   if (fault.kind == Kind::stall_disk) prolong(node.disk_stalls_until_s);
   if (fault.kind == Kind::fail_disk) prolong(node.disk_fails_until_s);

@@ -84,6 +84,9 @@ class Reader {
  public:
   Reader(World& world, std::uint64_t id, const Scenario::Reader& plan);
 
+  static constexpr ClientId first_client = ClientId{1} << 32;
+
+  ClientId client() const { return first_client + id_; }
   MemberId gateway() const { return gateway_; }
   void hear(const message::Reply& reply);
   void leased(const action::Leased& leased);
@@ -105,10 +108,10 @@ class Reader {
   MemberId gateway_;
   double heard_s_ = 0;
   message::Reply offer_;
-  std::vector<SegmentId> leased_;
 };
 
-// A daemon: the core, and a model of the server around it. See node.cpp and workers.cpp.
+// A daemon: the core, and a model of the server around it. See node.cpp, workers.cpp and
+// revival.cpp.
 class Node {
  public:
   Node(World& world, MemberId number);
@@ -117,7 +120,11 @@ class Node {
   void feed(Event event);
   // When it next runs, unless it is dead.
   void at(double time_s, Deed deed);
+  // The same, unless its worker has died by then.
+  void in_this_life(double time_s, Deed deed);
   void soon(Deed deed);
+  // Its worker dies at one of its next actions, and the next takes over after the pause.
+  void doom(double pause_s);
 
   // nullptr unless another member could read them now.
   const std::vector<SegmentId>* exposed(const Table& table, MemberId reader) const;
@@ -131,6 +138,7 @@ class Node {
   double stopped_until_s = 0;
   double disk_stalls_until_s = 0;
   double disk_fails_until_s = 0;
+  std::uint32_t life = 0;
 
   std::optional<action::RunEnded> ended;
   bool is_forgotten = false;
@@ -172,11 +180,15 @@ class Node {
   void act(const action::Fire& fire);
   void act(const action::Log& log);
   void act(const action::TellReader& order);
+  void act(const action::Relocate& order);
   void act(const action::Leased& leased);
   void act(const action::RunEnded& news) { ended = news; }
   void act(const action::RunForgotten& /*news*/);
+  // The rest are answers, or mean nothing to the model.
   template <typename Other>
-  void act(const Other& other);
+  void act(const Other& other) {
+    if constexpr (requires { other.asker; }) answer(other.asker.client, other);
+  }
 
   // workers.cpp
   void act(const action::MakePlan& order);
@@ -196,6 +208,11 @@ class Node {
   void finish(TaskId id, event::Worked worked);
   void exchange(const action::Analyse& order, std::uint64_t round);
 
+  // revival.cpp
+  Actions handle_on_record(Event event);
+  void die(Actions undone);
+  void revive(const Actions& undone);
+
   World& world_;
   std::deque<Deed> backlog_;  // while it is stopped
   std::deque<Event> events_;
@@ -206,6 +223,11 @@ class Node {
   std::map<TaskId, Job> jobs_;
   std::deque<std::function<void(SegmentId)>> borrowers_;
   std::function<void(const action::Sum&)> awaits_sum_;
+  std::map<MemberId, std::uint32_t> lives_;               // of the others, as far as it knows
+  std::optional<std::pair<std::uint32_t, double>> doom_;  // the actions left, and the pause
+  std::optional<Actions> undone_;  // by a worker that has died, until the next is there
+  std::string journal_;
+  std::vector<std::pair<double, Actions>> recorded_;  // for each event since its snapshot
 };
 
 class World {
@@ -237,6 +259,8 @@ class World {
   std::deque<Node> nodes;
   std::deque<Reader> readers;
   std::map<std::int64_t, Outcome> manifest;  // of the run's own directory
+  std::map<MemberId, Comeback> cards;
+  std::set<std::int64_t> broken_sums;  // the steps that an analysis did not find whole
   std::vector<std::string> breaches;
   std::uint64_t trace = 0;  // a hash of all that the cores did, and when
 

@@ -1,0 +1,64 @@
+// How a series goes on where a dead worker stopped. All that it knew is in the directory.
+#include <algorithm>
+
+#include "daemon/output/series.hpp"
+
+namespace offramp::output {
+
+void Series::resume() {
+  is_resumed_ = true;
+  const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
+  unlisted_ = names_in(files_, output_.directory);
+  std::erase_if(unlisted_,
+                [&](const std::string& name) { return !step_of_file(output_.name, name); });
+  bool has_durable = false;
+  for (const auto& [step, entry] : manifest.entries) {
+    if (!entry.directory.empty()) continue;
+    unlisted_.erase(entry.file);
+    if (entry.run != run_) continue;
+    has_durable |= entry.outcome.state == StepState::durable;
+    early_files_.insert({entry.file, entry.outcome.parts.folder});
+  }
+  if (!has_durable) return;
+  note_superseded(manifest, INT64_MAX);
+  remove_oldest();
+}
+
+// Finds out how far the publishing of each had got.
+void Series::take_up(const std::vector<core::Outcome>& outcomes) {
+  if (std::ranges::none_of(outcomes, &core::Outcome::is_repeat)) return;
+  const std::set<std::string> names = names_in(files_, output_.directory);
+  for (const core::Outcome& outcome : outcomes) {
+    if (!outcome.is_repeat || !outcome.has_file() || recorded_.contains(outcome.step) ||
+        doubts_.contains(outcome.step)) {
+      continue;
+    }
+    Doubt doubt{outcome, names.contains(outcome.parts.folder)};
+    if (!names.contains(temporary_path(outcome).filename())) {
+      doubt.has_name = has_its_name(doubt);
+      // A later step's record was written with its own, and keep_last has removed it since.
+      if (!doubt.has_name && recorded_.upper_bound(outcome.step) != recorded_.end())
+        recorded_[outcome.step] = outcome;
+    }
+    if (!doubt.has_name && !doubt.has_named_parts) continue;
+    doubts_[outcome.step] = doubt;
+    early_files_.insert(
+        {step_file_name(output_.name, outcome.step, outcome.state), outcome.parts.folder});
+    if (outcome.state == StepState::durable && !has_superseded_)
+      note_superseded(read_manifest(files_, output_.directory, output_.name), outcome.step);
+  }
+}
+
+// The dead worker may not have lived to remove a file that was given up. That of a step that failed
+// may be all there is of it.
+void Series::sweep() {
+  const Manifest manifest = read_manifest(files_, output_.directory, output_.name);
+  check_seat_();
+  if (std::ranges::none_of(manifest.entries, [&](const auto& entry) {
+        return entry.second.run == run_ && entry.second.outcome.state == StepState::failed;
+      })) {
+    remove_temporaries("");
+  }
+}
+
+}  // namespace offramp::output

@@ -1,0 +1,166 @@
+#include "daemon/server/journal.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/core/archive.hpp"
+#include "daemon/core/snapshot.hpp"
+
+namespace offramp::server {
+namespace {
+
+// Snapshots cost no more than the events between them.
+constexpr std::uint64_t min_events_bytes = std::uint64_t{1} << 20;
+constexpr double retry_after_s = 1;
+
+template <typename Note>
+void save_note(std::string& bytes, const std::map<std::uint64_t, Note>& notes, std::uint64_t id) {
+  const auto found = notes.find(id);
+  core::Saver save(bytes);
+  save(id, found != notes.end());
+  if (found != notes.end()) save(found->second);
+}
+
+template <typename Note>
+void load_note(std::string_view& bytes, std::map<std::uint64_t, Note>& notes) {
+  std::uint64_t id = 0;
+  bool is_there = false;
+  core::Loader load(bytes);
+  load(id, is_there);
+  is_there ? load(notes[id]) : static_cast<void>(notes.erase(id));
+}
+
+}  // namespace
+
+std::string describe_loss(const RunNote& run) {
+  return run.ended->status == Status::ok
+             ? ""
+             : fmt::format("run '{}': {}", run.setup.sources.run_name, run.ended->text);
+}
+
+DaemonNote& Journal::change_daemon() {
+  has_daemon_changed_ = true;
+  return daemon_;
+}
+
+ClientNote& Journal::change_client(core::ClientId id) {
+  changed_clients_.insert(id);
+  return clients_[id];
+}
+
+RunNote& Journal::change_run(core::RunId id) {
+  changed_runs_.insert(id);
+  return runs_[id];
+}
+
+void Journal::remove_client(core::ClientId id) {
+  changed_clients_.insert(id);
+  clients_.erase(id);
+}
+
+// So that a daemon is as small after a run as before it.
+void Journal::remove_run(core::RunId id) {
+  changed_runs_.insert(id);
+  runs_.erase(id);
+  limit_bytes_ = 0;
+}
+
+void Journal::gather_changes() {
+  if (std::exchange(has_daemon_changed_, false)) core::Saver{bytes_}(Entry::daemon, daemon_);
+  for (const core::ClientId id : std::exchange(changed_clients_, {})) {
+    core::Saver{bytes_}(Entry::client);
+    save_note(bytes_, clients_, id);
+  }
+  for (const core::RunId id : std::exchange(changed_runs_, {})) {
+    core::Saver{bytes_}(Entry::run);
+    save_note(bytes_, runs_, id);
+  }
+}
+
+void Journal::record(const core::Event& event, double now_s) {
+  gather_changes();
+  core::Saver{bytes_}(Entry::event, now_s);
+  core::save(event, bytes_);
+  commit();
+}
+
+void Journal::commit() {
+  gather_changes();
+  tape_.append(bytes_);
+  bytes_.clear();
+  if (bytes_.capacity() > min_events_bytes) bytes_.shrink_to_fit();
+}
+
+void Journal::shorten(const std::optional<core::Core>& core, double now_s) {
+  commit();
+  const bool was_whole = tape_.is_whole();
+  if (was_whole ? tape_.size_bytes() <= limit_bytes_ : now_s < retry_s_) return;
+  std::string bytes;
+  core::Saver{bytes}(Entry::snapshot, daemon_, clients_, runs_, core.has_value());
+  if (core) core::save(*core, bytes);
+  tape_.replace(bytes);
+  limit_bytes_ = bytes.size() + std::max<std::uint64_t>(bytes.size(), min_events_bytes);
+  if (tape_.is_whole()) {
+    retry_s_ = 0;
+  } else if (std::exchange(retry_s_, now_s + retry_after_s) == 0) {
+    spdlog::warn(
+        "the journal cannot be written: {}. Until it can, a worker that dies is not replaced",
+        std::generic_category().message(errno));
+  }
+}
+
+core::Actions Journal::replay(std::optional<core::Core>& core) {
+  const std::string tape = tape_.read();
+  core::Actions actions;
+  for (std::string_view bytes = tape; !bytes.empty();) {
+    Entry entry{};
+    core::Loader load(bytes);
+    load(entry);
+    bool has_core = false;
+    if (entry == Entry::daemon) load(daemon_);
+    if (entry == Entry::client) load_note(bytes, clients_);
+    if (entry == Entry::run) load_note(bytes, runs_);
+    if (entry == Entry::snapshot) load(daemon_, clients_, runs_, has_core);
+    if (daemon_.settings && !core) core.emplace(daemon_.resources);
+    if (has_core) core::load(core.value(), bytes);
+    if (entry != Entry::event) continue;
+    double now_s = 0;
+    core::Event event;
+    load(now_s);
+    core::load(event, bytes);
+    actions = core.value().handle(std::move(event), now_s);
+    for (const core::Action& action : actions) heed(action);
+  }
+  return actions;
+}
+
+void Journal::heed(const core::Action& action) {
+  std::visit(
+      [this]<typename Action>(const Action& done) {
+        if constexpr (requires { done.asker; }) {
+          const auto client = clients_.find(done.asker.client);
+          if (client == clients_.end() || client->second.question != done.asker.question) return;
+          client->second.turn = Turn::nobody;
+          client->second.answer = done;
+        } else if constexpr (std::is_same_v<Action, core::action::Relocate>) {
+          peers::Card& card = runs_.at(done.run).setup.members.at(done.comeback.member);
+          card.address = done.comeback.address;
+          card.life = done.comeback.life;
+        } else if constexpr (std::is_same_v<Action, core::action::CloseOutputs>) {
+          runs_.at(done.run).is_closing = true;
+        } else if constexpr (std::is_same_v<Action, core::action::RunEnded>) {
+          count(done);
+        }
+      },
+      action);
+}
+
+void Journal::count(const core::action::RunEnded& ended) {
+  RunNote& run = runs_.at(ended.run);
+  run.ended = ended;
+  if (daemon_.first_loss.empty()) daemon_.first_loss = describe_loss(run);
+  ++daemon_.run_counts.at(run.has_report ? 1 : 0);
+  core::Tally& tally = daemon_.tallies.at(run.has_report ? 1 : 0);
+  for (std::size_t i = 0; i < tally.size(); ++i) tally[i] += ended.tally[i];
+}
+
+}  // namespace offramp::server
