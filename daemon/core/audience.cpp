@@ -18,7 +18,8 @@ constexpr double check_readers_s = 0.5;
 
 // Patterns that select all that any of the lists does, and perhaps more.
 std::string unite(const std::set<std::string_view>& lists) {
-  if (lists.size() == 1) return std::string(*lists.begin());
+  if (lists.size() == 1 && lists.begin()->size() <= proto::max_pattern_bytes)
+    return std::string(*lists.begin());
   std::set<std::string_view> patterns;
   for (std::string_view list : lists) {
     while (!list.empty()) {
@@ -169,6 +170,7 @@ void Audience::enqueue(Group& group, std::int64_t step) {
 void Audience::on(const message::Crowded& crowded) {
   for (auto& [id, group] : groups_) {
     const bool is_ready =
+        group.editions_left > 0 ||
         std::ranges::all_of(group.readers, [](const auto& entry) { return entry.second.wants; });
     // The one that it is about to get stays.
     if (!group.blocks && group.queue.size() > (is_ready ? 1U : 0U) &&
@@ -237,7 +239,8 @@ void Audience::on(const message::Refined& refined) {
   if (found == groups_.end() || found->second.editions_left == 0) return;
   Group& group = found->second;
   const Share& share = refined.share;
-  if (share.outcome.state == StepState::pending) {
+  if (share.outcome.state == StepState::pending &&
+      (share.holding != nullptr || group.holdings.contains(share.member))) {
     if (share.holding != nullptr) group.holdings[share.member] = share.holding;
     group.offer.shares.push_back(share);
   } else {

@@ -82,13 +82,18 @@ void Leader::on(const message::Gathered& gathered, double now_s) {
   for (message::Settled& repeat : repeats) team_.broadcast(std::move(repeat));
 }
 
+void Leader::recall_holding(Share& share, std::shared_ptr<const Step>& last) {
+  if (share.outcome.state != StepState::pending) return;
+  if (share.holding != nullptr) last = share.holding;
+  if ((share.holding = last) != nullptr) return;
+  share.outcome.state = StepState::failed;
+  share.outcome.reason = "a node's blocks were never listed";
+}
+
 void Leader::add_share(Share share, std::vector<message::Settled>& repeats) {
   Output& output = outputs_.at(share.output);
   const std::int64_t step = share.outcome.step;
-  if (share.outcome.state == StepState::pending) {
-    if (share.holding != nullptr) output.holdings[share.member] = share.holding;
-    share.holding = output.holdings.at(share.member);
-  }
+  recall_holding(share, output.holdings[share.member]);
   if (!output.published.empty() && step <= output.published.back().step) {
     if (std::any_of(repeats.begin(), repeats.end(), [&](const message::Settled& repeat) {
           return repeat.output == share.output && repeat.outcomes[0].step == step;
@@ -193,6 +198,7 @@ void Leader::start(std::uint32_t index, Draft& draft, double share) {
 
   std::vector<Share>& shares = draft.shares;
   std::sort(shares.begin(), shares.end(), has_lower_member);
+  shares.erase(std::ranges::unique(shares, {}, &Share::member).begin(), shares.end());
   if (!shares.empty()) {
     draft.outcome.time =
         std::min_element(shares.begin(), shares.end(), has_lower_rank)->outcome.time;

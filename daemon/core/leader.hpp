@@ -42,6 +42,10 @@ class Leader {
   std::string describe_outage() const;
   std::optional<double> next_tick_s() const;
 
+  // screening.cpp. The file's output must exist.
+  bool expects(MemberId origin, const message::Reserve& asked);
+  bool expects(MemberId origin, const message::Done& done);
+
   void on(const message::Gathered& gathered, double now_s);
   void on(const message::Reserve& reserve);
   void on(const message::Done& done);
@@ -125,6 +129,8 @@ class Leader {
   // nullptr if the file has been given up.
   Draft* draft_of(const FileId& file, Stage stage);
   Draft* next_to_start(Output& output) const;
+  // Gives a share with no holding the last that its member sent, or fails it if there is none.
+  static void recall_holding(Share& share, std::shared_ptr<const Step>& last);
   void add_share(Share share, std::vector<message::Settled>& repeats);
   void start(std::uint32_t output, Draft& draft, double share);
   // refining.cpp. Each ends by going on to plan.

@@ -48,6 +48,10 @@ Member::News Member::advance(double share, double now_s) {
   while (!end_) {
     if (team_.take_change()) restart();
     if (const std::optional<Envelope> envelope = team_.next()) {
+      if (!makes_sense(*envelope)) {
+        team_.give_up(envelope->origin, senseless_message, now_s);
+        continue;
+      }
       std::visit([&](const auto& message) { on(envelope->origin, message); }, *envelope->message);
       continue;
     }

@@ -120,6 +120,9 @@ class Member {
   void see_off();
   void keep(std::shared_ptr<const Memo> memo);
   void employ(Task task, double slot);
+  // screening.cpp
+  struct Screen;
+  bool makes_sense(const Envelope& envelope);
 
   void on(MemberId origin, const message::Gathered& gathered);
   void on(MemberId origin, const message::Agreed& agreed);

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <span>
+#include <stdexcept>
 
 namespace offramp::core {
 namespace {
@@ -219,6 +220,7 @@ std::shared_ptr<Step> merge(const Holdings& holdings, std::uint32_t rank_count) 
   for (const auto& [member, holding] : holdings) {
     for (std::size_t i = 0; i < holding->blocks.size(); ++i) {
       Block& block = step->blocks.emplace_back(holding->blocks[i]);
+      if (block.rank >= rank_count) throw std::out_of_range("a node lists a block of no rank");
       block.place = {Source::id(member, 2 * i)};
       if (block.index) block.index = Place{Source::id(member, 2 * i + 1)};
     }

@@ -72,11 +72,7 @@ void Leader::refine_on_stagers(const FileId& file, Draft& draft) {
 
 void Leader::on(const message::Refined& refined) {
   Share share = refined.share;
-  if (share.outcome.state == StepState::pending) {
-    std::shared_ptr<const Step>& last = outputs_.at(refined.file.output).editions[share.member];
-    if (share.holding != nullptr) last = share.holding;
-    share.holding = last;
-  }
+  recall_holding(share, outputs_.at(refined.file.output).editions[share.member]);
   Draft* draft = draft_of(refined.file, Stage::refining);
   if (draft == nullptr) return;
   draft->shares.push_back(std::move(share));

@@ -102,6 +102,7 @@ void Team::receive(MemberId from, Envelope envelope, double now_s) {
   }
   if (envelope.epoch != epoch()) return;
   if (beat != nullptr) return hear(from, *beat);
+  if (envelope.origin == self()) return give_up(from, senseless_message, now_s);
   pass_on(std::move(envelope));
 }
 

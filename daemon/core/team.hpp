@@ -19,6 +19,8 @@
 
 namespace offramp::core {
 
+inline constexpr const char* senseless_message = "it sent a message that makes no sense";
+
 class Team {
  public:
   Team(RunId run, const RunPolicy& policy, Actions& actions, double now_s);
@@ -32,6 +34,8 @@ class Team {
   std::int64_t margin() const { return margin_; }
   const std::vector<MemberId>& children() const { return children_; }
   std::vector<MemberId> living_stagers() const;
+  // Whether it lives, and the way to it leads through that neighbour.
+  bool lies_behind(MemberId member, MemberId neighbour) const;
   // "node a (it was silent for 30 s) and 2 more", or nothing. Stagers hold no data.
   std::string describe_absences(bool with_stagers) const;
 

@@ -69,10 +69,30 @@ class Lookahead {
   std::size_t reached_ = 0;
 };
 
+// Another daemon may have made the plan, and this node's memory is read as that says.
+void check_own_blocks(const PartMeans& means, const core::Dataset& dataset) {
+  const core::Step* own = means.job.task.own.get();
+  for (const core::Piece& piece : dataset.pieces) {
+    const core::Block& planned = *piece.block;
+    const core::Source source(planned.place.segment);
+    if (source.member != means.job.self) continue;
+    const core::Block* block =
+        own != nullptr && source.entry % 2 == 0 && source.entry / 2 < own->blocks.size()
+            ? &own->blocks[source.entry / 2]
+            : nullptr;
+    if (block == nullptr || block->size_bytes != planned.size_bytes ||
+        block->box.count != planned.box.count || block->memory_shape != planned.memory_shape ||
+        block->index.has_value() != planned.index.has_value()) {
+      throw Error(Status::daemon, "the plan has blocks that this node lacks");
+    }
+  }
+}
+
 void write_portion(const PartMeans& means, const core::Portion& portion, Lookahead& lookahead,
                    TileSink& sink, std::vector<core::StoredTile>& stored) {
   const core::Dataset& dataset = portion.dataset;
   const core::Tiling& tiling = portion.form.tiling;
+  check_own_blocks(means, dataset);
   const std::unique_ptr<Encoder> encoder =
       make_encoder(means.codecs, means.job, dataset, portion.form);
   const std::size_t element_bytes = size_of(dataset.variable->type);

@@ -33,6 +33,9 @@ Range Segments::rest_of(core::Place place, std::uint64_t size_bytes) const {
     fetcher_->read({source.member, table->region, bytes.size()}, bytes);
   }
   const core::Table::Entry& entry = entries->second.at(source.entry);
+  if (std::cmp_greater(std::max(entry.region.address, entry.size_bytes), proto::max_array_bytes)) {
+    throw Error(Status::daemon, "another node's table of blocks makes no sense");
+  }
   if (place.offset > entry.size_bytes || size_bytes > entry.size_bytes - place.offset) {
     throw Error(Status::daemon, "another node's block is smaller than the plan has it");
   }

@@ -170,7 +170,8 @@ void StepWriter::work(const PartMeans& means, const core::task::Write& task, Wri
   if (task.address && stream) {
     stream->begin_extent(*task.address, part.bound_bytes);
     written = write_part(means, part, *stream);
-    core::require(stream->position() <= *task.address + part.bound_bytes, "a part keeps its bound");
+    if (stream->position() > *task.address + part.bound_bytes)
+      throw Error(Status::daemon, "the plan has too little room for this node's part");
     written.extents = {stream->end_extent()};
   } else {
     Spool spool(job, leased.bytes().empty() ? spool_.bytes() : leased.bytes(),

@@ -402,9 +402,12 @@ class Unpacker {
   }
 
   static core::Region unpack(const wire::Region& region) {
+    check_sense(std::cmp_less(region.address(), proto::max_array_bytes));
     return {region.address(), region.key()};
   }
   core::Table unpack(const wire::Table& table) const {
+    // Two for each block, whose list has fitted in a letter.
+    check_sense(table.entries() <= 2 * proto::max_peer_message_bytes / sizeof(wire::Block));
     return {member(table.member()), unpack(table.region()), table.entries()};
   }
   core::FileId unpack(const wire::FileId& file) const {

@@ -106,7 +106,8 @@ std::shared_ptr<const core::Description> unpack(const wire::Description& given) 
                                                        static_cast<Centering>(object->centering()),
                                                        object->is_variable()};
     for (const wire::Attribute* attribute : *object->attributes()) {
-      check_sense(is_type(attribute->type()));
+      check_sense(is_type(attribute->type()) &&
+                  attribute->bytes()->size() % size_of(static_cast<Type>(attribute->type())) == 0);
       notes.attributes[attribute->name()->str()] = {static_cast<Type>(attribute->type()),
                                                     attribute->bytes()->str()};
     }
@@ -149,11 +150,40 @@ using VariableList = std::vector<std::shared_ptr<const core::Variable>>;
 
 VariableList unpack_variables(const wire::Step& given) {
   return map_to(*given.variables(), [](const wire::Variable* variable) {
-    check_sense(is_type(variable->type()));
+    check_sense(is_type(variable->type()) && variable->ndims() <= proto::max_dims &&
+                variable->name()->size() > 0);
     return std::make_shared<const core::Variable>(
         core::Variable{variable->name()->str(), static_cast<Type>(variable->type()),
                        variable->ndims(), variable->flags(), variable->outputs()});
   });
+}
+
+// As core::Intake and the operators make them.
+void check_block(const core::Block& block) {
+  const Type type = block.variable->type;
+  const core::Box& box = block.box;
+  const std::size_t ndims = box.count.size();
+  const bool is_text = type == Type::text;
+  check_sense(box.start.size() == ndims && block.shape.size() == (is_text ? 0 : ndims) &&
+              (is_text ? ndims == 1 : std::cmp_equal(ndims, block.variable->ndims)) &&
+              std::cmp_equal(array_bytes(type, box.count), block.size_bytes));
+  if (!block.memory_shape.empty() || !block.memory_start.empty()) {
+    check_sense(!is_text && block.memory_shape.size() == ndims &&
+                block.memory_start.size() == ndims && array_bytes(type, block.memory_shape) >= 0 &&
+                core::contains(core::whole(block.memory_shape), {block.memory_start, box.count}));
+  }
+  const bool is_global = !is_text && (block.variable->flags & flag_per_rank) == 0;
+  const bool is_joined = is_global && ndims > 0 && block.shape[0] == joined_extent;
+  check_sense(!block.index || (is_global && ndims > 0 && !is_joined));
+  if (is_text) check_sense(block.size_bytes <= proto::max_text_bytes && box.start[0] == 0);
+  if (!is_global) return;
+  core::Box room = core::whole(block.shape);
+  if (is_joined) room.count[0] = box.count[0];
+  check_sense(array_bytes(type, room.count) >= 0);
+  if (block.size_bytes == 0) return;
+  check_sense(core::contains(room, box) &&
+              ((!is_joined && !block.index) ||
+               std::equal(room.count.begin() + 1, room.count.end(), box.count.begin() + 1)));
 }
 
 core::Step unpack_blocks(const wire::Step& given, const VariableList& variables) {
@@ -172,11 +202,7 @@ core::Step unpack_blocks(const wire::Step& given, const VariableList& variables)
     if (packed->is_indexed()) block.index = core::Place{packed->source() + 1};
     block.size_bytes = packed->size_bytes();
     block.lane = packed->lane();
-    const std::size_t ndims = block.box.count.size();
-    check_sense(
-        block.box.start.size() == ndims && block.memory_start.size() == block.memory_shape.size() &&
-        (block.memory_shape.empty() || block.memory_shape.size() == ndims) &&
-        std::cmp_equal(array_bytes(block.variable->type, block.box.count), block.size_bytes));
+    check_block(block);
   }
   for (const wire::Description* description : *given.descriptions()) {
     step.descriptions[description->rank()] = unpack(*description);
@@ -203,7 +229,8 @@ core::Portion unpack(const wire::Portion& given, const core::Step& step) {
     core::Tile& tile = portion.tiles.emplace_back(core::Tile{{lists.take(), tile_shape}});
     check_sense(tile.box.start.size() == shape.size());
     for (std::size_t d = 0; d < shape.size(); ++d) {
-      check_sense(tile.box.start[d] >= 0 && tile.box.start[d] < shape[d] && tile_shape[d] > 0);
+      check_sense(tile.box.start[d] >= 0 && tile.box.start[d] < shape[d] && tile_shape[d] > 0 &&
+                  tile.box.start[d] % tile_shape[d] == 0);
       tile.box.count[d] = std::min(tile_shape[d], shape[d] - tile.box.start[d]);
     }
     for (const std::int64_t piece : lists.take()) {
@@ -213,6 +240,33 @@ core::Portion unpack(const wire::Portion& given, const core::Step& step) {
   }
   check_sense(!portion.tiles.empty());
   return portion;
+}
+
+// The rows of an indexed dataset are put together in order, in slabs.
+void check_portion(const core::Portion& portion) {
+  const core::Dataset& dataset = portion.dataset;
+  const Type type = dataset.variable->type;
+  const Dims& shape = dataset.shape;
+  const Dims& tile = portion.form.tiling.tile;
+  const std::int64_t tile_bytes = array_bytes(type, tile);
+  check_sense(type != Type::text && std::ssize(shape) <= proto::max_dims &&
+              array_bytes(type, shape) > 0 && tile_bytes > 0 && tile_bytes <= core::max_tile_bytes);
+  for (const core::Piece& piece : dataset.pieces) {
+    const core::Block& block = *piece.block;
+    check_sense(block.variable->type == type && block.size_bytes > 0 &&
+                block.index.has_value() == dataset.indexed &&
+                (!dataset.indexed || (block.shape == shape && piece.box == block.box)) &&
+                core::contains(core::whole(shape), piece.box));
+  }
+  if (!dataset.indexed) return;
+  const std::int64_t cut = std::ranges::find_if(tile, [](auto n) { return n > 1; }) - tile.begin();
+  const auto inner = std::min(cut + 1, std::ssize(tile));
+  const Dims* last = nullptr;
+  for (const core::Tile& each : portion.tiles) {
+    check_sense(each.pieces.empty() && (last == nullptr || *last < each.box.start) &&
+                std::equal(shape.begin() + inner, shape.end(), each.box.count.begin() + inner));
+    last = &each.box.start;
+  }
 }
 
 }  // namespace
@@ -266,12 +320,11 @@ std::shared_ptr<const core::Part> unpack(const wire::Part& given) {
                                                       .bound_bytes = given.bound_bytes(),
                                                       .is_compressed = given.is_compressed(),
                                                       .step = {kept, &kept->step}});
+  check_sense(std::cmp_less_equal(part->bound_bytes, proto::max_array_bytes));
   for (const wire::Portion* packed : *given.portions()) {
     core::Portion& portion = part->portions.emplace_back(unpack(*packed, kept->step));
     portion.dataset.variable = kept->variables.at(packed->variable()).get();
-    const std::int64_t tile_bytes =
-        array_bytes(portion.dataset.variable->type, portion.form.tiling.tile);
-    check_sense(tile_bytes > 0 && tile_bytes <= core::max_tile_bytes);
+    check_portion(portion);
   }
   return part;
 }
