@@ -107,6 +107,11 @@ void Arena::remove(SegmentId segment) {
   segments_.erase(found);
 }
 
+bool Arena::is_held(SegmentId segment) const {
+  const auto found = segments_.find(segment);
+  return found != segments_.end() && found->second.holds > 0;
+}
+
 Place Arena::receive(ClientId owner, std::uint32_t slot, std::uint64_t offset,
                      std::uint64_t size_bytes) {
   if (slot >= proto::max_segments || is_empty_slot(owner, slot)) {

@@ -47,6 +47,7 @@ class Arena {
   // For the daemon itself, with one hold: memory out of half of what is free, or else a file.
   action::Lend lend(std::uint64_t size_bytes, bool may_be_memory);
   void remove(SegmentId segment);
+  bool is_held(SegmentId segment) const;
   // Of those that are not files.
   std::uint64_t memory_bytes(const std::set<SegmentId>& segments) const;
 

@@ -43,7 +43,8 @@ void Core::on(event::Ask& event) {
 }
 
 void Core::on(event::GrantFailed& event) {
-  arena_.remove(event.segment);
+  // A rank may have named it before it was answered. Then it goes with those blocks, or the rank.
+  if (!arena_.is_held(event.segment)) arena_.remove(event.segment);
   may_answer_ = true;
 }
 
