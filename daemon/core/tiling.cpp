@@ -1,8 +1,11 @@
 #include "daemon/core/tiling.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <stdexcept>
 
 namespace offramp::core {
 namespace {
@@ -81,6 +84,22 @@ Box tiles_under(const Box& box, const Dims& tile) {
   return under;
 }
 
+// A shape or a sparse file may promise any size, and each tile takes memory.
+void check_tile_count(const Dataset& dataset, const Tiling& tiling) {
+  constexpr std::int64_t max_tiles = std::int64_t{1} << 24;
+  const auto count_under = [&](const Box& box) {
+    return volume(tiles_under(box, tiling.tile).count);
+  };
+  std::int64_t count = dataset.indexed ? count_under(whole(dataset.shape)) : 0;
+  for (std::size_t i = 0; i < dataset.pieces.size() && !dataset.indexed && count <= max_tiles; ++i)
+    count += count_under(dataset.pieces[i].box);
+  if (count > max_tiles) {
+    throw std::length_error(
+        fmt::format("variable '{}' would have more than {} chunks{}", dataset.path, max_tiles,
+                    dataset.indexed ? ", since an index stores every row of its shape" : ""));
+  }
+}
+
 }  // namespace
 
 Tiling choose_tiling(const Dataset& dataset, bool must_chunk) {
@@ -119,6 +138,7 @@ Tiling choose_shared_tiling(const Dataset& dataset, bool must_chunk) {
 }
 
 std::vector<Tile> list_tiles(const Dataset& dataset, const Tiling& tiling) {
+  check_tile_count(dataset, tiling);
   std::map<Dims, std::vector<std::uint32_t>> touched;
   const auto for_each_under = [&](const Box& box, auto visit) {
     const Box under = tiles_under(box, tiling.tile);
