@@ -4,12 +4,15 @@
 
 #include <cstring>
 
+#include "daemon/os/reserve.hpp"
 #include "daemon/reading/boxes.hpp"
 #include "daemon/reading/convert.hpp"
 #include "proto/socket.hpp"
 
 namespace offramp::reading {
 namespace {
+
+constexpr const char* sharing = "share the daemon's memory with a reader";
 
 // Its elements may not be aligned.
 core::Dims dims_of(const flatbuffers::Vector<std::int64_t>& given) {
@@ -34,8 +37,9 @@ Parcel wrap_shared(std::uint32_t id, os::Fd file, std::uint64_t size_bytes,
 }
 
 os::Fd duplicate(const os::Fd& file) {
+  os::keep_reserve(sharing);
   os::Fd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
-  if (!copy) throw os_error("share memory with a reader", errno, Status::memory);
+  if (!copy) throw os_error(sharing, errno, Status::memory);
   return copy;
 }
 
@@ -60,6 +64,7 @@ std::optional<Question> question_of(const wire::Message& message) {
 }
 
 Desk::Shared Desk::make_shared(const char* name, std::uint64_t size_bytes) {
+  os::keep_reserve(sharing);
   os::Fd file = os::create_memfd(name, size_bytes);
   os::Mapping memory(file, size_bytes);
   return {std::move(file), std::move(memory)};
@@ -103,6 +108,7 @@ Parcel Desk::shown(std::uint32_t id) const {
 Parcel Desk::answer(std::uint32_t id, const Question& question) {
   if (!is_open()) throw Error(Status::state, "the reader has no open step");
   if (const auto* asked = std::get_if<question::AskSegment>(&question)) {
+    os::keep_reserve(sharing);
     Supply::Memory memory = sight_.supply->share(asked->segment);
     return wrap_shared(id, std::move(memory.file), memory.size_bytes);
   }

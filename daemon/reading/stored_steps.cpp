@@ -7,6 +7,7 @@
 #include <set>
 
 #include "daemon/operators/filters.hpp"
+#include "daemon/os/reserve.hpp"
 #include "daemon/output/manifest.hpp"
 #include "daemon/reading/stored_step.hpp"
 
@@ -175,6 +176,7 @@ void StoredSteps::set_filters(std::vector<config::Filter> filters) {
 
 std::optional<Sight> StoredSteps::next() {
   while (!state_->coming.empty()) {
+    os::keep_reserve("open a file in the daemon for a reader");
     const Manifest::Entry entry = std::move(state_->coming.front());
     state_->coming.pop_front();
     try {

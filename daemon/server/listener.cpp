@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/os/error.hpp"
+#include "daemon/os/reserve.hpp"
 
 namespace offramp::server {
 namespace {
@@ -35,14 +35,6 @@ ino_t inode_of(const os::Fd& directory, const std::string& name) {
   struct stat status {};
   return fstatat(directory.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 ? status.st_ino
                                                                                    : 0;
-}
-
-// The last descriptors are kept for files and segments, or the ranks that were let in would lose
-// their steps. A new descriptor has the lowest free number.
-bool is_reserved(const os::Fd& fd) {
-  constexpr rlim_t reserved_count = 16;
-  rlimit limit{};
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 && fd.get() + reserved_count >= limit.rlim_cur;
 }
 
 os::Fd open_spare() {
@@ -116,7 +108,7 @@ std::optional<Listener::Caller> Listener::accept() {
   if (!caller.socket && (errno == EMFILE || errno == ENFILE)) {
     spare_ = {};
     caller = {take(), -1, too_many};
-  } else if (caller.socket && is_reserved(caller.socket)) {
+  } else if (caller.socket && os::is_reserved(caller.socket)) {
     caller.refusal = too_many;
   } else if (caller.socket && (caller.pid = proto::trusted_peer(caller.socket.get())) < 0) {
     caller.refusal = "the daemon is another user's";
