@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "daemon/os/error.hpp"
+#include "daemon/output/json_integer.hpp"
 
 namespace offramp::metrics {
 namespace {
@@ -73,15 +74,24 @@ std::string to_text(const Trace& trace) {
   return text + "]}\n";
 }
 
+template <typename Value>
+void read_value(const Json& json, Value& value) {
+  if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, bool>) {
+    value = output::integer_of<Value>(json);
+  } else {
+    json.get_to(value);
+  }
+}
+
 Trace from_json(const Json& json) {
   const auto require = [](bool holds, const std::string& fault) {
     if (!holds) throw Error(Status::storage, fault);
   };
-  const int format = json.at("format");
+  const int format = output::integer_of<int>(json.at("format"));
   require(format <= trace_format, fmt::format("its format is {}: use a later offramp", format));
   Trace trace;
-  each_field(trace, [&](const char* key, auto& value) { json.at(key).get_to(value); });
-  const int shift = json.at("shift");
+  each_field(trace, [&](const char* key, auto& value) { read_value(json.at(key), value); });
+  const int shift = output::integer_of<int>(json.at("shift"));
   require(shift >= 0 && shift < 63, "its shift is out of range");
   trace.rows.coarsen_to(shift);
   std::map<std::string, std::size_t, std::less<>> columns;
@@ -94,7 +104,7 @@ Trace from_json(const Json& json) {
       const Json& cell = cells[column->second];
       require(cell.is_number() && cell >= 0 && cell.get<double>() <= 0x1p63,
               "a row has what is no count or time");
-      cell.get_to(value);
+      read_value(cell, value);
     });
     require(row.first_step >= 0 && row.first_step <= row.last_step, "a row has no steps");
     trace.rows.add(row);

@@ -10,12 +10,16 @@
 
 #include "daemon/os/error.hpp"
 #include "daemon/output/checksum.hpp"
+#include "daemon/output/json_integer.hpp"
 #include "daemon/output/parts.hpp"
 
 namespace offramp::output {
 namespace {
 
 using Json = nlohmann::ordered_json;
+// Not ordered, since that kind copies its members as it grows, with a call for each level of
+// nesting.
+using Parsed = nlohmann::json;
 
 constexpr std::size_t max_line_bytes = std::size_t{64} << 20;
 
@@ -95,16 +99,19 @@ class Reader {
   void take_line(std::string_view line) {
     ++line_;
     if (line.find_first_not_of(" \r") == std::string_view::npos) return;
-    const Json record = Json::parse(line, nullptr, false);
+    const Parsed record = Parsed::parse(line, nullptr, false);
     try {
       if (!record.is_object() || !apply(record)) manifest_.damaged_lines.push_back(line_);
-    } catch (const Json::exception&) {
+    } catch (const Parsed::exception&) {
+      manifest_.damaged_lines.push_back(line_);
+    } catch (const std::range_error&) {
       manifest_.damaged_lines.push_back(line_);
     }
   }
 
-  bool apply(const Json& record) {
-    if (const int format = record.at("format"); format > proto::manifest_format_version) {
+  bool apply(const Parsed& record) {
+    if (const int format = integer_of<int>(record.at("format"));
+        format > proto::manifest_format_version) {
       throw Error(
           Status::storage,
           fmt::format("{} has format {}, and this offramp knows only up to {}: use a newer one",
@@ -129,10 +136,10 @@ class Reader {
     return true;
   }
 
-  bool apply_step(const Json& record) {
+  bool apply_step(const Parsed& record) {
     Manifest::Entry entry{record.at("run")};
     core::Outcome& outcome = entry.outcome;
-    outcome.step = record.at("step");
+    outcome.step = integer_of<std::int64_t>(record.at("step"));
     outcome.time = record.at("time").is_null() ? NAN : record.at("time").get<double>();
     outcome.reason = record.value("reason", "");
     for (const StepState state :
@@ -144,7 +151,7 @@ class Reader {
     if (!entry.directory.empty() && !is_absolute(entry.directory)) return false;
     if (outcome.has_file()) {
       entry.file = record.at("file");
-      outcome.file_bytes = record.at("bytes");
+      outcome.file_bytes = integer_of<std::uint64_t>(record.at("bytes"));
       outcome.has_results_only = record.value("results_only", false);
       if (!parse_crc32(record.at("crc32"), outcome.crc32) ||
           entry.file != step_file_name(output_, outcome.step, outcome.state) ||
@@ -168,27 +175,27 @@ class Reader {
     manifest_.entries.emplace(step, std::move(entry));
   }
 
-  bool take_parts(const Json& record, core::Outcome& outcome) const {
+  bool take_parts(const Parsed& record, core::Outcome& outcome) const {
     outcome.parts.folder = record.at("folder");
-    for (const Json& part : record.at("parts")) {
+    for (const Parsed& part : record.at("parts")) {
       core::PartFiles::File& file = outcome.parts.files.emplace_back();
-      file.size_bytes = part.at("bytes");
+      file.size_bytes = integer_of<std::uint64_t>(part.at("bytes"));
       if (!parse_crc32(part.at("crc32"), file.crc32)) return false;
     }
     return step_of_parts(output_, outcome.parts.folder) == outcome.step;
   }
 
-  bool apply_departure(const Json& record, const std::string& event) {
+  bool apply_departure(const Parsed& record, const std::string& event) {
     Departure departure{"", record.at("files")};
     if (event == "supersede") {
       departure.folder = record.at("folder");
       if (!departure.folder.starts_with("superseded-") ||
-          departure.folder.find('/') != std::string::npos) {
+          departure.folder.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
         return false;
       }
     }
     const std::string run = record.at("run");
-    if (record.contains("from")) departure.from = record.at("from").get<std::int64_t>();
+    if (record.contains("from")) departure.from = integer_of<std::int64_t>(record.at("from"));
     std::vector<std::pair<std::int64_t, std::string_view>> leaving;
     for (const std::string& file : departure.files) {
       if (step_of_parts(output_, file)) continue;
@@ -286,7 +293,7 @@ std::string fallback_record(const std::string& run, const Path& folder) {
   Json record = begin_record("fallback", run);
   record["directory"] = folder.string();
   std::string line = end_record(record);
-  if (Json::parse(line) != record) {
+  if (Parsed::parse(line).at("directory") != folder.string()) {
     throw Error(Status::argument, "the fallback's path must be UTF-8: " + folder.string());
   }
   return line;
