@@ -57,8 +57,10 @@ core::Dims first_rows(const Checkpoint& checkpoint, std::uint32_t output, const 
   std::vector<double> counts(core::volume(shape));
   checkpoint.read(output, path, core::whole(shape), std::as_writable_bytes(std::span(counts)));
   core::Dims firsts{0};
-  for (const double count : counts)
+  for (const double count : counts) {
+    if (!(count >= 0 && static_cast<double>(firsts.back()) + count < 0x1p62)) return {};
     firsts.push_back(firsts.back() + static_cast<std::int64_t>(count));
+  }
   return firsts;
 }
 
