@@ -2,13 +2,49 @@
 // happens.
 #include <fmt/format.h>
 
+#include <cmath>
+#include <numeric>
+
+#include "daemon/core/tree.hpp"
 #include "tools/sim/world.hpp"
 
 namespace offramp::sim {
 namespace {
 
-// The core's limit on queued steps, and what ranks end before they hear of it.
-constexpr std::size_t max_steps_in_arena = 512 + 64;
+// A daemon has two queues, with a limit each, as docs/limits.md gives them. Steps that all ranks
+// have ended wait for storage; those after them wait for the slowest rank. Only the second holds a
+// rank that is ahead, since the slowest may be waiting for it in a collective.
+constexpr std::int64_t max_queued_steps = 512;
+constexpr std::int64_t max_steps_ahead = 1024;
+
+// What a rank can end after a limit is reached, while the news goes up the tree, down again and
+// over its socket. The daemon judges at the end of one step, and the rank looks at that of the
+// next.
+std::int64_t steps_until_held(const Scenario& scenario) {
+  int depth = 0;
+  for (std::size_t last = scenario.member_count() - 1; last > 0; last = (last - 1) / Tree::fanout)
+    ++depth;
+  const double news_s = 2 * (depth * max_latency_s + max_socket_s);
+  return 2 + static_cast<std::int64_t>(
+                 std::ceil(news_s / (scenario.interval_s * (1 - scenario.jitter / 2))));
+}
+
+void judge_queues(World& world) {
+  const std::int64_t late = steps_until_held(world.scenario);
+  if (world.most_queued_steps > max_queued_steps + late)
+    world.breach(fmt::format("{} steps have waited for storage", world.most_queued_steps));
+  if (world.most_steps_ahead > max_steps_ahead + late)
+    world.breach(fmt::format("a rank has been {} steps ahead", world.most_steps_ahead));
+  // Memory follows those two. A node also keeps the steps of whose outcome it has yet to hear, and
+  // what is lent for filters and readers.
+  constexpr std::int64_t max_loans = 32;
+  const std::int64_t held_steps = world.most_queued_steps + world.most_steps_ahead + late;
+  for (const Node& node : world.nodes) {
+    const std::int64_t of_step = std::ssize(node.ranks) + (world.scenario.analyses ? 1 : 0);
+    if (std::cmp_greater(node.most_held_segments, held_steps * of_step + max_loans))
+      world.breach(fmt::format("n{} has held {} segments", node.member, node.most_held_segments));
+  }
+}
 
 // Faults that no step or reader may suffer from.
 bool is_harmless(const Scenario& scenario, bool spares_readers) {
@@ -47,11 +83,6 @@ void judge_progress_and_leaks(World& world) {
       world.breach(fmt::format("n{} has leaked {} segments", node.member,
                                node.core.arena().segment_count()));
     }
-    if (node.most_held_segments >
-        max_steps_in_arena *
-            (std::max<std::size_t>(node.ranks.size(), 1) + (world.scenario.analyses ? 1 : 0))) {
-      world.breach(fmt::format("n{} has queued {} segments", node.member, node.most_held_segments));
-    }
     for (const Rank& rank : node.ranks) {
       if (!rank.is_gone)
         world.breach(fmt::format("rank {} hangs after step {}", rank.number, rank.ended_step));
@@ -71,7 +102,14 @@ void judge_outcomes(World& world) {
             (found->second.state == StepState::skipped && scenario.skips));
   };
   for (const Node& node : world.nodes) {
+    const auto outcome_count =
+        node.ended ? std::reduce(node.ended->tally.begin(), node.ended->tally.end()) : 0;
     for (const Rank& rank : node.ranks) {
+      if (node.ended && (std::cmp_less_equal(outcome_count, rank.ended_step) ||
+                         std::cmp_greater(outcome_count, scenario.steps))) {
+        world.breach(fmt::format("n{} has {} outcomes, and its rank {} ended step {}", node.member,
+                                 outcome_count, rank.number, rank.ended_step));
+      }
       for (std::int64_t step = 0; step < scenario.steps; ++step) {
         const auto found = world.manifest.find(step);
         if (found != world.manifest.end() && found->second.state == StepState::durable &&
@@ -148,6 +186,7 @@ void judge_readers(World& world) {
 
 void judge_end(World& world) {
   judge_progress_and_leaks(world);
+  judge_queues(world);
   judge_outcomes(world);
   judge_agreement(world);
   judge_readers(world);

@@ -28,7 +28,10 @@ bool is_clean(std::uint64_t seed, bool is_verbose) {
   } catch (const std::exception& error) {
     world.breach(error.what());
   }
-  if (is_verbose) fmt::print("trace {:016x}\n", world.trace);
+  if (is_verbose) {
+    fmt::print("at most {} steps queued, and a rank {} ahead\ntrace {:016x}\n",
+               world.most_queued_steps, world.most_steps_ahead, world.trace);
+  }
   for (std::size_t i = 0; i < std::min(world.breaches.size(), max_told); ++i)
     fmt::print("seed {} {}\n", seed, world.breaches[i]);
   return world.breaches.empty();

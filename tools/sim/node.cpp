@@ -203,6 +203,7 @@ void Node::act(const action::Fire& fire) {
 
 void Node::act(const action::Log& log) {
   if (world_.is_verbose) fmt::print("{:8.3f} n{} {}\n", world_.now_s, member, log.text);
+  if (log.text.ends_with(senseless_message)) world_.breach(log.text);
   if (const auto end = log.text.find(" is given up"); end != std::string::npos)
     losses.insert(log.text.substr(0, end));
 }

@@ -3,11 +3,6 @@
 #include "tools/sim/world.hpp"
 
 namespace offramp::sim {
-namespace {
-
-constexpr double max_socket_s = 0.001;
-
-}  // namespace
 
 Rank::Rank(World& world, Node& node, std::uint32_t rank)
     : number(rank),
@@ -97,6 +92,7 @@ void Rank::end_step(std::optional<std::uint32_t> index) {
   }
   send(std::move(blocks));
   ended_step = begun_step;
+  world_.measure_queues(*this);
   if (begun_step < 4) send(event::Signalled{client(), begun_step % 2 == 0 ? "any" : "all", -1});
   if (!std::exchange(is_held, false)) return compute();
   ask(event::AwaitRoom{{client(), 1}}, [this](const Action& /*answer*/) { compute(); });
@@ -109,7 +105,8 @@ void Rank::compute() {
       is_last
           ? scenario.close_after_s
           : scenario.interval_s * (1 + world_.random.up_to(scenario.jitter) - scenario.jitter / 2);
-  const double until_s = std::max(began_s_ + pause_s, world_.now_s);
+  const double lag_s = number == 0 && !is_last ? scenario.lag_s : 0;
+  const double until_s = std::max(began_s_ + pause_s + lag_s, world_.now_s);
   const auto go_on = [this, is_last, until_s] {
     world_.at(std::max(until_s, world_.now_s),
               [this, is_last] { is_last ? close() : begin_step(ended_step + 1); });

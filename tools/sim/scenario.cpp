@@ -78,6 +78,15 @@ Scenario random_scenario(std::uint64_t seed) {
                 .rows = {1},
                 .analyses = scenario.analyses};
     scenario.faults = {{Fault::Kind::stall_disk, 0, 0, 5}};
+  } else if (random.one_in(2000)) {
+    // And to get as far ahead of a slow rank as is allowed.
+    scenario = {.seed = seed,
+                .nodes = 2,
+                .steps = 2000,
+                .interval_s = 0.002,
+                .rows = {1},
+                .faults = {{Fault::Kind::stall_disk, 0, random.up_to(5), 8}},
+                .lag_s = random.up_to(0.02)};
   }
   return scenario;
 }

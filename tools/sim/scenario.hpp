@@ -68,6 +68,7 @@ struct Scenario {
   std::optional<double> flush_s =
       {};                    // when rank 0 flushes, in the step's pause that has this time
   double close_after_s = 0;  // from a rank's last step
+  double lag_s = 0;          // that rank 0 takes longer for each step
 
   std::uint32_t member_count() const { return nodes + stagers; }
   std::uint32_t rank_count() const { return nodes * ranks_per_node; }

@@ -133,6 +133,8 @@ void Node::act(const action::Publish& order) {
       [this, order] {
         event::Published published{run_id, order.output, order.seat, order.outcomes};
         for (Outcome& outcome : published.outcomes) {
+          if (!world_.published.emplace(order.seat, outcome.step).second && !outcome.is_repeat)
+            world_.breach(fmt::format("n{} publishes step {} twice", member, outcome.step));
           if (outcome.state == StepState::durable || outcome.state == StepState::partial) {
             world_.file_of({0, outcome.step, outcome.epoch, order.seat}).is_published = true;
           }

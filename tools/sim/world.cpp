@@ -72,6 +72,15 @@ double World::arrival_s(MemberId from, MemberId to) {
   return last_s += 1e-9;
 }
 
+void World::measure_queues(const Rank& rank) {
+  std::int64_t slowest = rank.ended_step;
+  for (const Node& node : nodes) {
+    for (const Rank& other : node.ranks) slowest = std::min(slowest, other.ended_step);
+  }
+  most_queued_steps = std::max(most_queued_steps, slowest + 1 - std::ssize(manifest));
+  most_steps_ahead = std::max(most_steps_ahead, rank.ended_step - slowest);
+}
+
 void World::breach(const std::string& rule) {
   breaches.push_back(fmt::format("at {:.3f} s: {}", now_s, rule));
 }

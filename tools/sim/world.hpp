@@ -25,6 +25,7 @@ using namespace core;
 inline constexpr RunId run_id = 1;
 inline constexpr std::int64_t columns = 1024;
 inline constexpr double max_latency_s = 0.02;
+inline constexpr double max_socket_s = 0.001;
 
 class World;
 class Node;
@@ -245,6 +246,8 @@ class World {
   bool is_cut(MemberId a, MemberId b) const { return cut_until_s(a, b) > now_s; }
   void note(std::uint64_t value) { trace = (trace ^ value) * 0x100000001b3; }
   void breach(const std::string& rule);
+  // Whenever a rank has ended a step.
+  void measure_queues(const Rank& rank);
 
   struct File {
     std::vector<Extent> extents;
@@ -261,6 +264,9 @@ class World {
   std::map<std::int64_t, Outcome> manifest;  // of the run's own directory
   std::map<MemberId, Comeback> cards;
   std::set<std::int64_t> broken_sums;  // the steps that an analysis did not find whole
+  std::set<std::pair<Seat, std::int64_t>> published;
+  std::int64_t most_queued_steps = 0;  // that all ranks had ended, and the manifest lacked
+  std::int64_t most_steps_ahead = 0;   // of a rank, of the slowest
   std::vector<std::string> breaches;
   std::uint64_t trace = 0;  // a hash of all that the cores did, and when
 

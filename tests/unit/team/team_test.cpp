@@ -72,6 +72,33 @@ TEST(Simulator, RanksAreHeldBehindADiskThatStandsStill) {
   EXPECT_GE(world.nodes[0].most_held_segments, 512U);
 }
 
+// Each daemon lets its rank go when it hears of room, so one rank may go on while the other is
+// held.
+TEST(Simulator, RanksThatAreHeldInTurnDriftApartButQueueNoMore) {
+  World world({.seed = 65'115,
+               .nodes = 2,
+               .steps = 700,
+               .interval_s = 0.002,
+               .rows = {1},
+               .faults = {{Fault::Kind::stall_disk, 0, 0, 5}}});
+  world.run();
+  EXPECT_THAT(world.breaches, IsEmpty());
+  EXPECT_GT(world.most_steps_ahead, 40);
+}
+
+TEST(Simulator, ARankIsHeldAheadOfASlowOneThatIsHeldBehindADisk) {
+  World world({.nodes = 2,
+               .steps = 1800,
+               .interval_s = 0.002,
+               .rows = {1},
+               .faults = {{Fault::Kind::stall_disk, 0, 0, 12}},
+               .lag_s = 0.01});
+  world.run();
+  EXPECT_THAT(world.breaches, IsEmpty());
+  EXPECT_GE(world.most_queued_steps, 512);
+  EXPECT_GE(world.most_steps_ahead, 1000);
+}
+
 TEST(Team, NoDaemonOfHundredsTalksToMoreThanItsNeighboursAndOnePlanServesAllSteps) {
   World world({.nodes = 200, .stagers = 7});
   world.run();
