@@ -1,12 +1,14 @@
 """Readers of a running job: on its nodes and on others, slow, stopped, and outliving the writer."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -157,6 +159,83 @@ def test_readers_come_and_go_and_only_what_they_want_is_copied(box):
             assert wanted(103) == wanted(104) == (False, False)
             step = reader.next()
             assert (step.number, list(step)) == (104, [])
+
+
+def test_timeouts_hold_while_steps_go_by_that_are_not_the_readers(box):
+    with Job(box, config=RARE) as job, attach(every=10**9, timeout_s=None) as reader:
+        field = Field(job, [0, 4])
+        numbers = itertools.count(1)
+
+        def while_steps_go_by(is_over):
+            while not is_over():
+                field.step(next(numbers))
+
+        for timeout_s in 0, 0.5:
+            began_s = time.monotonic()
+            waiting = job.later(reader.next, timeout_s)
+            while_steps_go_by(lambda w=waiting, s=began_s: w.done() or time.monotonic() > s + 30)
+            assert isinstance(waiting.exception(0), offramp.ReaderTimeoutError)
+            assert time.monotonic() >= began_s + timeout_s
+        waiting = job.later(reader.next)
+        until_s = time.monotonic() + 0.7
+        while_steps_go_by(lambda: time.monotonic() > until_s)
+        assert not waiting.done()
+        field.step(10**9)
+        assert_same(waiting.result(30)["u"][...], field.values(10**9))
+
+
+def test_a_readers_forked_child_is_refused_and_neither_ends_nor_holds_its_stream(box):
+    text = f"""
+        import os
+        reader = offramp.Reader({LIVE!r}, when_slow="block")
+        print("attached")
+        step = reader.next()
+        if os.fork() == 0:
+            try:
+                reader.next(0)
+            except offramp.StateError:
+                print("refused")
+            sys.exit()
+        os.wait()
+        print(step["u"][...].tolist(), reader.next().number)
+        if os.fork() == 0:
+            sys.stdin.readline()
+        os._exit(0)
+    """
+    with Job(box, config=RARE) as job, script(box, text) as reader:
+        field = Field(job, [0, 4])
+        assert reader.stdout.readline() == "attached\n"
+        field.step(1)
+        assert reader.stdout.readline() == "refused\n"
+        field.step(2)
+        assert reader.stdout.readline() == f"{field.values(1).tolist()} 2\n"
+        # Its second child still has the connection.
+        wait_until(lambda: not readers(box), "the reader to have left")
+        for number in range(3, 10):
+            field.step(number)
+
+
+def test_a_reader_short_of_descriptors_is_told_so_and_reads_on(box):
+    text = f"""
+        import resource
+        reader = offramp.Reader({LIVE!r}, when_slow="block")
+        print("attached")
+        step = reader.next()
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            step["u"][...]
+        except offramp.Error as error:
+            print(error)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        print(step["u"][...].tolist())
+    """
+    with Job(box, config=RARE) as job, script(box, text) as reader:
+        field = Field(job, [0, 4])
+        assert reader.stdout.readline() == "attached\n"
+        field.step(1)
+        assert "ulimit -n" in reader.stdout.readline()
+        assert reader.stdout.readline() == f"{field.values(1).tolist()}\n"
 
 
 def test_a_slow_reader_gets_the_newest_step_and_a_stopped_one_costs_nothing(box):

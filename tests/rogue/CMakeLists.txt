@@ -1,0 +1,5 @@
+if(TARGET offramp_fabric)
+  add_executable(rogue_peer rogue_peer.cpp)
+  target_compile_options(rogue_peer PRIVATE -O0)
+  target_link_libraries(rogue_peer PRIVATE offramp_fabric offramp_peers)
+endif()
