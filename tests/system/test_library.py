@@ -65,6 +65,14 @@ def test_the_library_exports_the_headers_functions_with_a_version_and_nothing_el
     assert len(declared) > 30 and all("@@OFFRAMP_" in name for name in exported)
 
 
+def test_each_releases_symbols_are_all_there_and_its_version_has_no_others(sandbox, library):
+    exported = [name.replace("@@", "@") for name in symbols(sandbox, library, "--defined-only")]
+    lists = ROOT.glob("tests/fixtures/*/symbols.txt")
+    recorded = {name for path in lists for name in path.read_text().replace("@@", "@").split()}
+    versions = {name.partition("@")[2] for name in recorded}
+    assert {name for name in exported if name.partition("@")[2] in versions} == recorded != set()
+
+
 def test_the_library_has_no_means_to_start_a_thread_take_a_signal_print_or_exit(sandbox, library):
     used = {name.partition("@")[0] for name in symbols(sandbox, library, "--undefined-only")}
     assert "mmap" in used
