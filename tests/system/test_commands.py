@@ -314,6 +314,31 @@ def test_a_cut_off_damaged_or_newer_manifest_is_named(sandbox, output, command):
         assert path in as_json(sandbox, command, path, status=1)["error"]
 
 
+def test_the_other_commands_name_a_cut_off_file_too(sandbox, output):
+    config = sandbox.config('[output]\ndirectory = "sim-out')
+    (trace,) = output.glob("traces/*.json")
+    for path in output / "sim-00000010.h5", trace:
+        os.truncate(path, path.stat().st_size // 2)
+    for command, argument, name in [
+        ("merge", "sim-output", "sim-00000010.h5 is cut short"),
+        ("recover", "sim-output", "sim-00000010.h5"),
+        ("report", "sim-output", trace.name),
+        ("check", config, f"{config}:2"),
+    ]:
+        result = sandbox.offramp(command, argument, check=False)
+        assert result.returncode == 1 and name in result.stderr, command
+
+
+def test_a_manifest_with_a_wild_number_or_deep_nesting_is_damaged_in_that_line(sandbox, output):
+    manifest = output / "sim.manifest.jsonl"
+    first, *rest = manifest.read_text().splitlines(keepends=True)
+    nested = '{"a":' + "[" * 10**6 + "]" * 10**6 + ',"b":1,"c":2,"d":3}\n'
+    for line in nested, *(first.replace('"step":0', f'"step":{n}') for n in ("0.5", "1e30")):
+        manifest.write_text("".join([first, line, *rest]))
+        result = sandbox.offramp("verify", "sim-output", check=False)
+        assert result.returncode == 1 and "is damaged in line 2" in result.stderr
+
+
 def test_ls_and_verify_find_nothing_wrong_beside_a_run_that_writes_and_deletes(sandbox):
     with Job(sandbox, config="[output]\nkeep_last = 2") as job, contextlib.ExitStack() as stack:
         assert sandbox.offramp("ls", "sim-output").stdout == "sim: no steps\n"

@@ -166,6 +166,19 @@ def test_a_wanted_core_is_taken_and_one_outside_the_cpuset_is_refused_by_name(sa
     assert not (sandbox.dir / "ran").exists()
 
 
+def test_a_run_needs_no_privilege(sandbox):
+    """Without its capabilities, root may do only what any owner of these files may."""
+    prefix = ["setpriv", "--no-new-privs", *["--bounding-set=-all"] * (os.geteuid() == 0)]
+    with Job(sandbox, 2, prefix=prefix) as job:
+        assert (
+            "CapEff:\t0000000000000000"
+            in Path(f"/proc/{sandbox.status()['pid']}/status").read_text()
+        )
+        field = Field(job, [0, 4, 9])
+        field.step(0)
+    assert_same(stored(sandbox, 0, "u"), field.values(0))
+
+
 def test_with_no_cores_end_step_returns_only_when_the_step_is_durable(sandbox):
     with Job(sandbox, 2, config="[daemon]\ncores = 0") as job:
         with stalled(sandbox, 0):

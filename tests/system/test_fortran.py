@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from support.ranks import TYPES, Job, Out
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/fortran"
@@ -35,9 +36,17 @@ def text(attribute):
     return attribute.decode() if isinstance(attribute, bytes) else attribute
 
 
-def test_uneven_blocks_and_ghosts_have_the_same_places_in_the_file_and_in_c(sandbox):
-    play(sandbox, "uneven", ranks=4)
+def test_uneven_blocks_and_ghosts_have_the_same_places_live_in_the_file_and_in_c(sandbox):
     expected = np.array([[10 * i + j for i in range(1, 5)] for j in range(1, 6)])
+    with Job(sandbox, open=False) as job:
+        writing = job.later(play, sandbox, "uneven", "[stream]\nwait_for_readers = 1", 4)
+        reader, live = Out(), Out("f8", [5, 4])
+        job[0].reader_open(reader, "live:fortran-output", None, 60.0)
+        job[0].reader_next(reader.value.item(), 60.0, [48, 0, 0, 0, 0, 0])  # an offramp_step
+        job[0].reader_read(reader.value.item(), "a", TYPES["f8"], 2, [0, 0], [5, 4], live)
+        job[0].reader_close(reader.value.item())
+        writing.result()
+    np.testing.assert_array_equal(live.value, expected)
     with stored(sandbox) as file:
         np.testing.assert_array_equal(file["a"], expected)
     for row, column, rows, columns in [(0, 0, 5, 4), (2, 1, 3, 2)]:

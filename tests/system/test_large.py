@@ -1,5 +1,8 @@
 """Sizes and counts at which a 32-bit number overflows or a leak shows."""
 
+import shutil
+import time
+
 import numpy as np
 import pytest
 from support.daemons import arena_bytes, descriptor_count, private_bytes, started_daemon, stat
@@ -15,6 +18,11 @@ GIB = 2**30
 PATTERN = noise([16_777_259], "u1")
 
 
+def cpu_s(pid):
+    """Of all its threads, from the clock that clock_getcpuclockid would name."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 def fill(rank, address, size):
     rank.poke(address, PATTERN)
     for at in range(PATTERN.size, size, PATTERN.size):
@@ -25,12 +33,12 @@ def fill(rank, address, size):
     ("size", "config", "way"),
     [
         (2 * GIB + 5, '[daemon]\narena = "3GiB"', "write"),
-        (4 * GIB + 5, '[daemon]\narena = "5GiB"', "write"),
+        (5 * GIB + 5, '[daemon]\narena = "6GiB"', "write"),
         (4 * GIB + 5, '[daemon]\narena = "5GiB"\nio = "posix"', "alloc"),
         (4 * GIB + 5, '[daemon]\narena = "64MiB"', "write"),
         (4 * GIB + 5, '[daemon]\narena = "5GiB"\n[output]\ncompress = "deflate"', "alloc"),
     ],
-    ids=["above_2_gib", "above_4_gib", "in_place_by_pwrite", "by_scratch_file", "compressed"],
+    ids=["above_2_gib", "five_gib", "in_place_by_pwrite", "by_scratch_file", "compressed"],
 )
 def test_one_block_with_more_than_two_to_the_31_elements_is_written_whole(
     sandbox, size, config, way
@@ -50,6 +58,26 @@ def test_one_block_with_more_than_two_to_the_31_elements_is_written_whole(
             assert np.array_equal(file["u"][at : at + PATTERN.size], PATTERN[: size - at]), at
     sandbox.offramp("verify", "sim-output")
     (sandbox.dir / "sim-output/sim-00000000.h5").unlink()
+
+
+def test_ten_times_the_bytes_cost_at_most_ten_times_as_much(sandbox):
+    costs = []
+    for size in GIB // 2, 5 * GIB:
+        with Job(sandbox, config='[daemon]\narena = "6GiB"') as job:
+            rank, daemon = job[0], sandbox.status()["pid"]
+            var = rank.define("u", "u1", [size])
+            address = rank.alloc(var)
+            fill(rank, address, size)
+            before_s = cpu_s(daemon)
+            with rank.step(0):
+                rank.commit(var, address)
+            rank.flush(-1.0)
+            costs.append([cpu_s(daemon) - before_s, private_bytes(daemon), arena_bytes(daemon)])
+        sandbox.wait_for_daemons_to_leave()
+        sandbox.offramp("verify", "sim-output")
+        shutil.rmtree(sandbox.dir / "sim-output")
+    print(costs)
+    assert np.all(np.divide(costs[1], costs[0]) < [15, 10, 10.1])  # CPU time varies
 
 
 def test_two_ranks_fill_rows_that_are_longer_than_two_to_the_31(sandbox):
@@ -141,10 +169,26 @@ def test_ten_times_the_variables_cost_at_most_ten_times_as_much(sandbox):
     assert np.all(np.divide(costs[1], costs[0]) < 15)  # the clock's ticks are coarse
 
 
-def test_a_daemon_serves_256_ranks(sandbox):
-    with Job(sandbox, 256) as job:
-        field = Field(job, range(0, 65, 4), range(0, 129, 8))
-        for number in range(3):
-            field.step(number)
-    for number in range(3):
-        assert_same(stored(sandbox, number, "u"), field.values(number))
+def test_a_daemon_serves_256_ranks_at_ten_times_the_cost_of_a_tenth_of_them(sandbox):
+    costs = []
+    for side in 5, 16:
+        name = f"r{side**2}"
+        with Job(sandbox, side**2, name) as job:
+            daemon = sandbox.status()["pid"]
+            field = Field(job, range(0, 4 * side + 1, 4), range(0, 8 * side + 1, 8))
+            before_s = cpu_s(daemon)
+            for number in range(10):
+                field.step(number)
+                job[0].flush(-1.0)
+            costs.append([cpu_s(daemon) - before_s, private_bytes(daemon), arena_bytes(daemon)])
+        sandbox.wait_for_daemons_to_leave()
+        for number in range(10):
+            values = stored(sandbox, number, "u", output=name, directory=f"{name}-output")
+            assert_same(values, field.values(number))
+    print(costs)
+    assert np.all(np.divide(costs[1], costs[0]) < [15, 10.3, 10.3])
+
+
+def test_a_hundred_thousand_seeds_of_the_simulator_break_no_rule(sandbox):
+    said = sandbox.run(sandbox.bin / "offramp-sim", 0, 100_000, timeout_s=7200).stdout
+    assert said == "100000 of 100000 seeds are clean\n"

@@ -177,6 +177,32 @@ def test_stagers_are_balanced_by_bytes_and_may_outnumber_the_blocks(sandbox):
     assert states(sandbox) == {0: "durable", 1: "durable", 2: "durable"}
 
 
+@pytest.mark.parametrize("placement", ["cores", "both"])
+def test_a_node_or_all_nodes_may_have_only_empty_blocks_under_each_codec(sandbox, placement):
+    codecs = ["none", "deflate", "zstd", "zfp"]
+    outputs = "".join(f'\n[[output]]\nname = "{c}"\ncompress = "{c}"' for c in codecs)
+    rows = noise([900, 3])
+    counts_by_step = {0: [0, 0, 900], 1: [400, 500, 0], 2: [0, 0, 0]}
+    with cluster(sandbox, "aab", f"[daemon]\n{PLACEMENTS[placement]}{outputs}") as job:
+        for rank in job:
+            joined, fixed = (
+                rank.define("joined", "f8", [JOINED, 3]),
+                rank.define("u", "f8", [900, 3]),
+            )
+            for step, counts in counts_by_step.items():
+                start, count = sum(counts[: rank.number]), counts[rank.number]
+                mine = rows[start : start + count] if count else None
+                with rank.step(step):
+                    rank.write_block(joined, None, [count, 3], mine)
+                    rank.write_block(fixed, [start, 0], [count, 3], mine)
+    for codec in codecs:
+        assert states(sandbox, codec) == dict.fromkeys(counts_by_step, "durable")
+        for step, counts in counts_by_step.items():
+            assert_same(stored(sandbox, step, "joined", output=codec), rows[: sum(counts)])
+            whole = rows if any(counts) else np.full_like(rows, np.nan)
+            assert_same(stored(sandbox, step, "u", output=codec), whole)
+
+
 def test_each_nodes_part_starts_on_a_stripe(sandbox):
     with cluster(sandbox, "abc", '[output]\nstripe = "1MiB"') as job:
         field = Field(job, [0, 150, 300, 450], [0, 1000])
