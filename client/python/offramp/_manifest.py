@@ -240,6 +240,8 @@ def _fault(entry: dict[str, Any]) -> str | None:
     for key, kind in wanted.items():
         if not isinstance(entry.get(key), kind):
             return f"has no valid {key!r}"
+    if event == "step" and isinstance(entry.get("time"), int) and entry["time"].bit_length() > 1023:
+        return "has no valid 'time'"
     if "files" in wanted and not all(isinstance(name, str) for name in entry["files"]):
         return "has no valid 'files'"
     if any("/" in entry[key] or "\0" in entry[key] for key in ("file", "folder") if key in wanted):
