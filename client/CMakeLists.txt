@@ -55,3 +55,5 @@ install(FILES offramp-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/offramp-config-ve
 file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(offramp.pc.in offramp.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/offramp.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+add_subdirectory(damaris)

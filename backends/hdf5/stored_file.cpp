@@ -8,6 +8,7 @@
 
 #include "backends/hdf5/virtual.hpp"
 #include "daemon/os/error.hpp"
+#include "proto/damaris.hpp"
 
 namespace offramp::backends::hdf5 {
 namespace {
@@ -102,6 +103,11 @@ core::Dims shape_of(hid_t space) {
 
 StoredFile::StoredFile(const output::Path& path)
     : path_(path), file_(H5Fopen(path.c_str(), H5F_ACC_RDONLY, unlocked_access())) {
+  // A bare file has no attributes.
+  if (proto::damaris::step_of_file(path.filename().string()) &&
+      check(H5Aexists(file_, "offramp_format")) == 0) {
+    return;
+  }
   const Id attribute(H5Aopen(file_, "offramp_format", H5P_DEFAULT));
   int format = 0;
   if (H5Sget_simple_extent_npoints(Id(H5Aget_space(attribute))) == 1) {

@@ -1,6 +1,5 @@
 #include "client/src/launch.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
@@ -10,31 +9,12 @@
 #include <csignal>
 #include <cstdio>
 
+#include "client/src/daemon_path.hpp"
+
 namespace offramp::client {
 namespace {
 
 constexpr int start_timeout_s = 60;
-
-using Path = std::array<char, PATH_MAX + 64>;
-
-// OFFRAMP_DAEMON, or the daemon that was installed with this library, or else whichever PATH has.
-Path daemon_path() {
-  Path path{};
-  const char* chosen = std::getenv("OFFRAMP_DAEMON");
-  if (chosen != nullptr && *chosen != '\0') {
-    std::snprintf(path.data(), path.size(), "%s", chosen);
-    return path;
-  }
-  Dl_info library{};
-  if (dladdr(reinterpret_cast<void*>(&reach_daemon), &library) != 0 &&
-      realpath(library.dli_fname, path.data()) != nullptr) {
-    char* name = std::strrchr(path.data(), '/') + 1;
-    std::snprintf(name, path.end() - name, "%s/offrampd", OFFRAMP_BIN_FROM_LIB);
-    if (access(path.data(), X_OK) == 0) return path;
-  }
-  std::snprintf(path.data(), path.size(), "offrampd");
-  return path;
-}
 
 // Not fork, which would copy the solver's page tables and upset registered memory.
 int spawn(Path& path, int stderr_fd, pid_t& pid) {

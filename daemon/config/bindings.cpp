@@ -69,20 +69,32 @@ std::string read_network_name(const Field& field) {
   return name;
 }
 
-std::string read_cpus(const Field& field) {
-  std::string cpus;
-  if (field.is(Kind::text) && trim(field.value().text).empty()) return cpus;
+Ranges read_ranges(const Field& field, std::int64_t most, const char* what) {
+  Ranges ranges;
+  if (field.is(Kind::text) && trim(field.value().text).empty()) return ranges;
   for_each_item(field, [&](const Field& place, std::string_view range) {
     const std::size_t dash = range.find('-');
     const auto first = parse_integer(range.substr(0, dash));
     const auto last = dash == std::string::npos ? first : parse_integer(range.substr(dash + 1));
-    if (!first || !last || *first > *last || *last > max_cpu) {
-      place.fail_expected("CPU numbers such as \"2,6-7\"");
+    if (!first || !last || *first > *last || *last > most) {
+      place.fail_expected(fmt::format("{} such as \"2,6-7\"", what));
     }
-    if (!cpus.empty()) cpus += ',';
-    cpus += *first == *last ? std::to_string(*first) : fmt::format("{}-{}", *first, *last);
+    ranges.emplace_back(*first, *last);
   });
-  return cpus;
+  return ranges;
+}
+
+std::string text_of_ranges(const Ranges& ranges) {
+  std::string text;
+  for (const auto& [first, last] : ranges) {
+    if (!text.empty()) text += ',';
+    text += first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
+  }
+  return text;
+}
+
+std::string read_cpus(const Field& field) {
+  return text_of_ranges(read_ranges(field, max_cpu, "CPU numbers"));
 }
 
 template <class Number>
@@ -316,6 +328,21 @@ Binding ip_address(std::string Daemon::*member) {
 
 Binding cpus() {
   return bind_member("list of CPUs", &Daemon::cpus, read_cpus, show_text);
+}
+
+Binding ranks() {
+  return bind_member(
+      "list of ranks", &Output::ranks,
+      [](const Field& field) { return read_ranges(field, proto::max_ranks - 1, "ranks"); },
+      [](const Ranges& ranges) { return show_text(text_of_ranges(ranges)); });
+}
+
+Binding seldom(Binding binding) {
+  binding.show = [show = binding.show](const Entry& entry) {
+    Value value = show(entry);
+    return toml_of(value) == toml_of(show(Entry{})) ? Value{} : value;
+  };
+  return binding;
 }
 
 Binding keep_bits() {

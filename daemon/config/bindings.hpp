@@ -55,6 +55,9 @@ Binding stripe();
 Binding network_name(std::string Daemon::*member);
 Binding ip_address(std::string Daemon::*member);
 Binding cpus();
+Binding ranks();
+// Shows nothing for the default, which all but a few configs have.
+Binding seldom(Binding binding);
 Binding keep_bits();
 Binding absolute_error();
 Binding type(const Choices& choices);

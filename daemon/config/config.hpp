@@ -169,6 +169,8 @@ struct Plugin {
   Value argument_table;
 };
 
+using Ranges = std::vector<std::pair<std::uint32_t, std::uint32_t>>;  // each has its first and last
+
 struct Output {
   std::string name;
   std::filesystem::path directory;  // absolute
@@ -191,6 +193,12 @@ struct Output {
   std::filesystem::path fallback;   // absolute; empty: none
   double retry_timeout_s = 120;
   double stall_timeout_s = 60;
+
+  // For files like Damaris's.
+  bool is_bare = false;  // the key `bare`
+  std::string aside;     // patterns
+  int domains = 0;       // 0: blocks are put together
+  Ranges ranks;          // none: all
 };
 
 // A variable that offramp_find finds. Each list is in the form of proto::evaluate, in the

@@ -12,6 +12,7 @@
 #include "daemon/config/size.hpp"
 #include "daemon/config/variable.hpp"
 #include "daemon/os/error.hpp"
+#include "proto/damaris.hpp"
 #include "proto/names.hpp"
 
 namespace offramp::config {
@@ -269,6 +270,7 @@ class Loader {
       table.at("fallback").fail("this is the output's own directory; choose one on other storage");
     }
     check_codec(table, output);
+    check_form(table, output);
     for (const Output& other : config_.outputs) {
       if (other.name != output.name) continue;
       table.at("name").fail(fmt::format(
@@ -306,6 +308,27 @@ class Loader {
     }
     if (output.compress == Codec::zstd && output.level < 1) {
       table.at("level").fail_expected("1 to 19 for zstd");
+    }
+  }
+
+  static void check_form(const Field& table, const Output& output) {
+    if (!output.ranks.empty() && output.domains == 0) {
+      table.at("ranks").fail("it needs `domains` beside it");
+    }
+    if (!output.aside.empty() && !output.is_bare) {
+      table.at("aside").fail("it needs bare = true beside it");
+    }
+    if (output.is_bare && !proto::damaris::stem_of(output.name)) {
+      table.at("bare").fail("it needs a name like Damaris's files, such as \"sim_It\"");
+    }
+    if (output.is_bare && output.layout == Layout::per_node) {
+      table.at("layout").fail("a bare file has no parts; leave this out, or set bare = false");
+    }
+    if (output.is_bare && output.keep_last > 0) {
+      table.at("keep_last")
+          .fail(
+              "only step 0 of a bare output has the constants; leave this out, or set bare = "
+              "false");
     }
   }
 

@@ -237,13 +237,17 @@ bool is_utf16(std::string_view bytes) {
          (bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0'));
 }
 
-std::string clean_text(std::string_view bytes, const std::string& file) {
+std::string plain_text(std::string_view bytes, const std::string& file) {
   if (bytes.size() > proto::max_config_bytes) {
     throw Error(Status::config, fmt::format("{}: it is larger than {}, the limit for a config",
                                             file, format_size(proto::max_config_bytes)));
   }
-  const std::string text =
-      is_utf16(bytes) ? with_plain_line_ends(from_utf16(bytes, file)) : with_plain_line_ends(bytes);
+  return is_utf16(bytes) ? with_plain_line_ends(from_utf16(bytes, file))
+                         : with_plain_line_ends(bytes);
+}
+
+std::string clean_text(std::string_view bytes, const std::string& file) {
+  const std::string text = plain_text(bytes, file);
   return Scanner(text, file).scan();
 }
 

@@ -16,6 +16,9 @@ inline constexpr std::size_t max_double_bracket_headers = 1000;
 
 bool is_utf16(std::string_view bytes);
 
+// UTF-8 with '\n' for line ends, from text that is UTF-8 or UTF-16. Throws as load does.
+std::string plain_text(std::string_view bytes, const std::string& file);
+
 // UTF-8 with '\n' for line ends and no comments, on the same lines. Throws as load does.
 std::string clean_text(std::string_view bytes, const std::string& file);
 

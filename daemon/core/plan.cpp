@@ -6,6 +6,8 @@
 #include <span>
 #include <stdexcept>
 
+#include "daemon/core/damaris.hpp"
+
 namespace offramp::core {
 namespace {
 
@@ -251,6 +253,7 @@ Plan make_plan(const PlanOrder& order, const Description& configured) {
   const OutputPolicy& output = policy.outputs.at(order.output);
   Plan plan{merge(order.holdings, policy.rank_count)};
   plan.contents = gather(*plan.step, order.output, configured);
+  arrange(plan.contents, *plan.step, order.output, output.form);
 
   const std::set<std::string> exact = exact_variables(plan.contents.description);
   Dealer dealer(policy.self);
@@ -258,6 +261,7 @@ Plan make_plan(const PlanOrder& order, const Description& configured) {
     Form& form = plan.forms.emplace_back();
     form.is_exact = is_inline(dataset) || exact.contains(dataset.variable->name);
     if (is_inline(dataset) || volume(dataset.shape) == 0) continue;
+    if (output.form.is_bare && is_in_step_0(plan.contents.description, dataset)) continue;
     form.is_compressed = order.compresses &&
                          array_bytes(dataset.variable->type, dataset.shape) >= min_compressed_bytes;
     form.tiling = order.is_alone ? choose_tiling(dataset, form.is_compressed)

@@ -5,7 +5,7 @@ find_package(ZLIB REQUIRED)
 offramp_module(interfaces SOURCES file_format.cpp USES offramp_core offramp_os)
 
 offramp_module(output
-  SOURCES annotate.cpp checksum.cpp encoding.cpp fetcher.cpp file_stream.cpp gather_layout.cpp
+  SOURCES annotate.cpp bare.cpp checksum.cpp encoding.cpp fetcher.cpp file_stream.cpp gather_layout.cpp
           manifest.cpp part_writer.cpp parts.cpp recovery.cpp run_outputs.cpp seats.cpp
           segments.cpp series.cpp series_faults.cpp series_revival.cpp
           spool.cpp step_writer.cpp tile_source.cpp topology.cpp xdmf.cpp xdmf_file.cpp

@@ -87,7 +87,8 @@ class Annotator {
     const auto stored = datasets_.find(dataset.path);
     if (stored == datasets_.end()) return;
     const core::Variable& variable = *dataset.variable;
-    const bool is_per_rank = (variable.flags & flag_per_rank) != 0;
+    // Readers take a block under Damaris's name for a variable of its own.
+    const bool is_per_rank = dataset.path.starts_with(variable.name + "/rank_");
     core::Attributes& attributes =
         is_per_rank ? layout_.groups[variable.name] : layout_.datasets[stored->second].attributes;
     if (is_per_rank) attributes["offramp_per_rank"] = integer_attribute(1);

@@ -12,6 +12,7 @@
 #include "daemon/output/checksum.hpp"
 #include "daemon/output/json_integer.hpp"
 #include "daemon/output/parts.hpp"
+#include "proto/damaris.hpp"
 
 namespace offramp::output {
 namespace {
@@ -239,13 +240,19 @@ Path manifest_path(const Path& directory, const std::string& output) {
 }
 
 std::string step_file_name(const std::string& output, std::int64_t step, StepState state) {
-  return fmt::format("{}-{:08}.h5{}", output, step, state == StepState::partial ? ".partial" : "");
+  const char* suffix = state == StepState::partial ? ".h5.partial" : ".h5";
+  if (const auto stem = proto::damaris::stem_of(output)) {
+    return fmt::format("{}{}{}{}", stem->before, step, stem->after, suffix);
+  }
+  return fmt::format("{}-{:08}{}", output, step, suffix);
 }
 
 std::optional<std::int64_t> step_of_file(const std::string& output, std::string_view file) {
-  if (file.size() <= output.size() + 1) return std::nullopt;
+  const auto stem = proto::damaris::stem_of(output);
+  const std::size_t start = stem ? stem->before.size() : output.size() + 1;
+  if (file.size() <= start) return std::nullopt;
   std::int64_t step = -1;
-  std::from_chars(file.data() + output.size() + 1, file.data() + file.size(), step);
+  std::from_chars(file.data() + start, file.data() + file.size(), step);
   const bool is_ours = step >= 0 && (file == step_file_name(output, step, StepState::durable) ||
                                      file == step_file_name(output, step, StepState::partial));
   return is_ours ? std::optional(step) : std::nullopt;

@@ -9,6 +9,7 @@
 #include "daemon/output/checksum.hpp"
 #include "daemon/output/parts.hpp"
 #include "daemon/output/series.hpp"
+#include "proto/damaris.hpp"
 
 namespace offramp::output {
 namespace {
@@ -295,6 +296,10 @@ void tidy(const Recovery& recovery, const Path& directory, const std::string& on
 
 core::Outcome identify(FileFormat& format, const Path& file) {
   core::Attributes root = format.open(file)->survey().groups[""];
+  if (const auto step = proto::damaris::step_of_file(file.filename().string());
+      step && root.empty()) {
+    return {*step, static_cast<double>(*step), StepState::durable};
+  }
   const auto steps = values_of<std::int64_t>(root["step"].bytes);
   const auto times = values_of<double>(root["time"].bytes);
   if (!root.contains("offramp_format") || steps.size() != 1 || times.size() != 1) {

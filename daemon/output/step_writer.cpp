@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "daemon/output/annotate.hpp"
+#include "daemon/output/bare.hpp"
 #include "daemon/output/gather_layout.hpp"
 #include "daemon/output/parts.hpp"
 #include "daemon/output/spool.hpp"
@@ -222,10 +223,17 @@ void StepWriter::work(const PartMeans& means, const core::task::Finish& task, Wr
                         .time = outcome.time,
                         .rank_count = plan.step->rank_count,
                         .missing_ranks = plan.step->missing_ranks};
-  annotate(layout, step, plan.contents, job.run_name, outcome.reason, result.warnings);
+  // A partial file says what it lacks, bare or not.
+  const bool is_bare = job.output().is_bare && outcome.state == StepState::durable;
+  Moves moves = moves_of(job.output(), plan.contents);
+  if (!is_bare) std::erase_if(moves, [](const auto& move) { return !move.second.is_in_step_0; });
+  carry_out(moves, layout);
+  if (!is_bare) {
+    annotate(layout, step, plan.contents, job.run_name, outcome.reason, result.warnings);
+  }
   if (outcome.state == StepState::durable) {
-    outcome.xdmf = prepare_xdmf(job.output(), step, plan.contents, means.segments, stream, layout,
-                                result.warnings);
+    outcome.xdmf = prepare_xdmf(job.output(), step, plan.contents, moves, means.segments, stream,
+                                layout, result.warnings);
   }
   layout.data_end = stream.position();
   const Metadata metadata = backends_.format.describe(layout);

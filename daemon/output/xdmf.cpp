@@ -33,8 +33,8 @@ void write_topology(Grid& grid, const Segments& segments, FileStream& stream, Fi
 }  // namespace
 
 std::string prepare_xdmf(const config::Output& output, const core::Step& step,
-                         const core::Contents& contents, const Segments& segments,
-                         FileStream& stream, FileLayout& layout,
+                         const core::Contents& contents, const Moves& moves,
+                         const Segments& segments, FileStream& stream, FileLayout& layout,
                          std::vector<std::string>& warnings) {
   if (!output.xdmf) return {};
   const std::string file = step_file_name(output.name, step.number, StepState::durable);
@@ -58,7 +58,8 @@ std::string prepare_xdmf(const config::Output& output, const core::Step& step,
   }
   std::erase_if(grids, [&](const Grid& grid) { return faulty.contains(grid.name); });
   const double time = std::isfinite(step.time) ? step.time : static_cast<double>(step.number);
-  return xdmf_element(grids, file, time, layout);
+  return xdmf_element(grids, {file, step_file_name(output.name, 0, StepState::durable), moves},
+                      time, layout);
 }
 
 }  // namespace offramp::output

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/config/config.hpp"
+#include "daemon/output/bare.hpp"
 #include "daemon/output/file_format.hpp"
 #include "daemon/output/file_stream.hpp"
 #include "daemon/output/segments.hpp"
@@ -14,8 +15,8 @@ namespace offramp::output {
 // Returns the element that shows a whole step, or nothing. The datasets that it needs beyond the
 // user's go to stream and layout. A faulty mesh is only a warning; storage's failures are thrown.
 std::string prepare_xdmf(const config::Output& output, const core::Step& step,
-                         const core::Contents& contents, const Segments& segments,
-                         FileStream& stream, FileLayout& layout,
+                         const core::Contents& contents, const Moves& moves,
+                         const Segments& segments, FileStream& stream, FileLayout& layout,
                          std::vector<std::string>& warnings);
 
 }  // namespace offramp::output

@@ -7,6 +7,7 @@
 
 #include "daemon/output/annotate.hpp"
 #include "daemon/output/topology.hpp"
+#include "proto/damaris.hpp"
 #include "proto/mesh_rules.hpp"
 
 namespace offramp::output {
@@ -225,6 +226,10 @@ class Finder {
     if (dataset == nullptr || core::volume(dataset->shape) == 0) return;
     const core::Notes& notes = notes_of(variable);
     const bool on_cells = notes.centering == Centering::cells;
+    if (const auto rows = notes.attributes.find(proto::damaris::rows_attribute);
+        rows != notes.attributes.end() && dataset->indexed) {
+      return add_scattered(grid, {dataset, &notes}, rows->second.bytes);
+    }
     const std::size_t ndims = std::max(grid.nodes.size(), grid.mesh->spacing.size());
     const bool has_components = dataset->shape.size() == ndims + 1;
     const Dims places = has_components ? without_last(dataset->shape) : dataset->shape;
@@ -248,6 +253,20 @@ class Finder {
       return leave_out(variable, fmt::format("it has more than {} components", max_components));
     }
     grid.fields.push_back({dataset, &notes, components});
+  }
+
+  // A variable that an index has placed, on a mesh that is in the ranks' order.
+  void add_scattered(Grid& grid, Field field, const std::string& rows) {
+    const bool on_cells = field.notes->centering == Centering::cells;
+    if (variables_.contains(rows)) field.rows = block_of(variables_.at(rows), "");
+    if (field.rows == nullptr || field.dataset->shape.size() != 1 ||
+        field.rows->shape.size() != 1 ||
+        field.rows->shape != (on_cells ? grid.cells : grid.nodes)) {
+      return leave_out(field.dataset->variable->name,
+                       fmt::format("it is not one value for each of the {} of mesh '{}'",
+                                   on_cells ? "cells" : "nodes", grid.name));
+    }
+    grid.fields.push_back(field);
   }
 
   // One grid for each shape, with a node at each element.

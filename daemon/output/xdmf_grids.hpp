@@ -14,6 +14,7 @@ struct Field {
   const core::Dataset* dataset = nullptr;
   const core::Notes* notes = nullptr;
   std::int64_t components = 1;
+  const core::Dataset* rows = nullptr;  // if it is not in the mesh's order: the row for each place
 };
 
 // A mesh, or one block of a mesh that is made of per-rank variables. It is not empty.

@@ -107,9 +107,7 @@ std::map<Form, std::vector<Field>> choose_forms(const Grid& grid) {
 
 class Composer {
  public:
-  // With "./", a blank at the start of the name is not dropped.
-  Composer(const std::string& file, FileLayout& layout)
-      : file_(escape(file.starts_with(' ') ? "./" + file : file)), layout_(layout) {}
+  Composer(const XdmfSource& source, FileLayout& layout) : source_(source), layout_(layout) {}
 
   std::string elements(const Grid& grid) {
     std::string text;
@@ -131,9 +129,13 @@ class Composer {
 
  private:
   std::string item(const std::string& path, Type type, const Dims& shape) const {
-    return fmt::format(R"(<DataItem Dimensions="{}" {} Format="HDF">{}:/{}</DataItem>)",
-                       fmt::join(shape.empty() ? Dims{1} : shape, " "), number_type(type), file_,
-                       escape(path));
+    const auto move = source_.moves.find(path);
+    const Whereabouts at = move != source_.moves.end() ? move->second : Whereabouts{path};
+    const std::string& file = at.is_in_step_0 ? source_.file_of_step_0 : source_.file;
+    // With "./", a blank at the start of the name is not dropped.
+    return fmt::format(R"(<DataItem Dimensions="{}" {} Format="HDF">{}{}:/{}</DataItem>)",
+                       fmt::join(shape.empty() ? Dims{1} : shape, " "), number_type(type),
+                       file.starts_with(' ') ? "./" : "", escape(file), escape(at.path));
   }
 
   std::string item(const Dataset& dataset) const {
@@ -150,6 +152,11 @@ class Composer {
     };
     Dims shape = padded<std::int64_t>(on_cells ? grid.cells : grid.nodes, ndims, 1);
     const std::string& name = dataset.variable->name;
+    if (field.rows != nullptr) {
+      // Not ItemType="Coordinates", whose selection VTK passes over without a word.
+      return attribute(name, "Scalar",
+                       function("$0[$1]", field.rows->shape, item(dataset) + item(*field.rows)));
+    }
     if (field.components == 1) {
       return attribute(name, "Scalar", item(dataset.path, dataset.variable->type, shape));
     }
@@ -270,17 +277,17 @@ class Composer {
                     cells);
   }
 
-  std::string file_;
+  const XdmfSource& source_;
   FileLayout& layout_;
 };
 
 }  // namespace
 
 // A collection even of one grid: else VTK gives every step the kind and the size of the first.
-std::string xdmf_element(const std::vector<Grid>& grids, const std::string& file, double time,
+std::string xdmf_element(const std::vector<Grid>& grids, const XdmfSource& source, double time,
                          FileLayout& layout) {
   if (grids.empty()) return {};
-  Composer composer(file, layout);
+  Composer composer(source, layout);
   std::string text = fmt::format(
       R"(<Grid Name="meshes" GridType="Collection" CollectionType="Spatial"><Time Value="{}"/>)",
       time);

@@ -4,14 +4,22 @@
 #include <string>
 #include <vector>
 
+#include "daemon/output/bare.hpp"
 #include "daemon/output/file_format.hpp"
 #include "daemon/output/xdmf_grids.hpp"
 
 namespace offramp::output {
 
-// One element on one line, or nothing if there is nothing to show. It refers to `file`, which also
-// needs the datasets that are added to layout.
-std::string xdmf_element(const std::vector<Grid>& grids, const std::string& file, double time,
+// Where a step's datasets are.
+struct XdmfSource {
+  std::string file;
+  std::string file_of_step_0;
+  const Moves& moves;
+};
+
+// One element on one line, or nothing if there is nothing to show. The step's file also needs the
+// datasets that are added to layout.
+std::string xdmf_element(const std::vector<Grid>& grids, const XdmfSource& source, double time,
                          FileLayout& layout);
 
 }  // namespace offramp::output

@@ -10,6 +10,7 @@
 
 #include "daemon/output/annotate.hpp"
 #include "daemon/reading/boxes.hpp"
+#include "proto/damaris.hpp"
 
 namespace offramp::reading {
 namespace {
@@ -109,13 +110,15 @@ StoredStep::StoredStep(const output::Backends& backends, const output::Path& pat
                        std::int64_t number)
     : files_(backends.files), path_(path), file_(backends.format.open(path)) {
   const output::FileLayout layout = file_->survey();
-  const auto rank_count = root_number<std::int64_t>(layout, "offramp_ranks", 0);
-  if (root_number<std::int64_t>(layout, "step", -1) != number || rank_count < 1 ||
-      rank_count > proto::max_ranks) {
+  const bool is_bare =
+      layout.groups.at("").empty() && proto::damaris::step_of_file(path.filename().string());
+  const auto rank_count = root_number<std::int64_t>(layout, "offramp_ranks", is_bare ? 1 : 0);
+  if (root_number<std::int64_t>(layout, "step", is_bare ? number : -1) != number ||
+      rank_count < 1 || rank_count > proto::max_ranks) {
     throw foreign();
   }
   step_.number = number;
-  step_.time = root_number<double>(layout, "time", 0);
+  step_.time = root_number<double>(layout, "time", static_cast<double>(number));
   step_.rank_count = static_cast<std::uint32_t>(rank_count);
   for (std::uint32_t rank = 0; rank < step_.rank_count; ++rank) step_.ended_ranks.push_back(rank);
   step_.descriptions[0] = std::make_shared<const core::Description>(description_of(layout));

@@ -126,6 +126,7 @@ core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup&
          outputs.stripes_bytes().at(policy.outputs.size()), output.on, output.sheds,
          !output.when.empty(), output.retry_timeout_s, output.stall_timeout_s,
          outputs.fallback_of(output).string()});
+    policy.outputs.back().form = {output.is_bare, output.domains, output.ranks};
   }
   const operators::Appetite appetite = operators::appetite_of(config);
   policy.analysis = {.patterns = appetite.patterns,

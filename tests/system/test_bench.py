@@ -50,6 +50,17 @@ def test_every_part_on_one_node_reports_its_targets_and_leaves_no_files(sandbox)
 
 
 @pytest.mark.release_only
+def test_damariss_calls_are_measured_beside_the_native_ones(sandbox):
+    report = report_of(sandbox, ["damaris"], "--workload=fusion")
+
+    rows = report["figures"]["damaris"]
+    assert [row["calls"] for row in rows] == ["write", "alloc"]
+    for row, target in zip(rows, report["targets"], strict=True):
+        assert target["value"] == pytest.approx(1e3 * (row["damaris_ms"] - row["native_ms"]))
+        assert target["limit"] == pytest.approx(max(20, 100 * row["native_ms"]))
+
+
+@pytest.mark.release_only
 def test_every_part_on_several_nodes_reports_its_targets_and_leaves_no_files(sandbox):
     report = report_of(sandbox, ["staging", "one-file", "slots", "crowd"])
 

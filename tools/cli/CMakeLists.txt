@@ -1,8 +1,8 @@
 add_subdirectory(page)
 
 add_executable(offramp_command
-  check.cpp children.cpp control.cpp daemons.cpp directory.cpp doctor.cpp doctor_node.cpp
-  doctor_slurm.cpp doctor_storage.cpp drain.cpp gallery.cpp inspect.cpp logs.cpp main.cpp merge.cpp
+  check.cpp children.cpp control.cpp convert.cpp daemons.cpp directory.cpp doctor.cpp
+  doctor_node.cpp doctor_slurm.cpp doctor_storage.cpp drain.cpp gallery.cpp inspect.cpp logs.cpp main.cpp merge.cpp
   print.cpp recover.cpp report.cpp run.cpp slurm.cpp status.cpp steer.cpp terminal.cpp top.cpp
   verdict.cpp watch.cpp)
 set_target_properties(offramp_command PROPERTIES OUTPUT_NAME offramp)
@@ -12,6 +12,10 @@ target_link_libraries(offramp_command PRIVATE
   $<TARGET_NAME_IF_EXISTS:offramp_uring> $<TARGET_NAME_IF_EXISTS:offramp_fabric>
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(offramp_command PRIVATE OFFRAMP_VERSION="${PROJECT_VERSION}")
+if(TARGET offramp_damaris_model)
+  target_link_libraries(offramp_command PRIVATE offramp_damaris_model)
+  target_compile_definitions(offramp_command PRIVATE OFFRAMP_HAS_DAMARIS)
+endif()
 # The work is done in the modules. Optimising what is left takes long and gains nothing.
 target_compile_options(offramp_command PRIVATE -O0)
 offramp_unite(offramp_command)

@@ -24,6 +24,7 @@ int run(Flags flags, const std::string& stager_launcher, const std::vector<std::
         bool as_json);
 int check(const std::filesystem::path& config, const std::string& run_name, const Flags& flags,
           bool as_json);
+int convert(const std::string& xml, bool as_json);
 int ls(const std::filesystem::path& directory, bool as_json);
 int verify(const std::filesystem::path& directory, bool as_json);
 int recover(const std::filesystem::path& directory, bool only_looks, bool as_json);

@@ -10,6 +10,7 @@
 #include "daemon/config/size.hpp"
 #include "daemon/os/error.hpp"
 #include "daemon/output/parts.hpp"
+#include "proto/damaris.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/terminal.hpp"
 
@@ -31,6 +32,10 @@ bool lists(const Manifest& manifest, std::int64_t step, const std::string& name)
 }
 
 bool is_stray(const std::map<std::string, Manifest>& manifests, const std::string& name) {
+  for (const auto& [output, manifest] : manifests) {
+    const auto step = output::step_of_file(output, name);
+    if (step && proto::damaris::stem_of(output)) return !lists(manifest, *step, name);
+  }
   // A folder of parts has another dash after the step.
   const std::string stem = name.ends_with(".parts") ? name.substr(0, name.rfind('-')) : name;
   const std::string output = stem.substr(0, stem.rfind('-'));

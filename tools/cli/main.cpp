@@ -225,6 +225,8 @@ int dispatch(int argc, char** argv, bool& as_json) {
   check->add_option("CONFIG", path, "A TOML file")->required();
   check->add_option("--name", run_name, "The run's name, which some defaults follow");
   add_daemon_flags(*check, flags);
+  CLI::App* convert = add("convert", "Print the config that a Damaris XML file comes to");
+  convert->add_option("FILE", path, "The XML file; a TOML file beside it counts too")->required();
   cli::ReportOptions shown;
   CLI::App* reporter = add("report", "Say what output cost a run, and write a page with plots");
   reporter->add_option("-o,--output", shown.page, "The page to write")->type_name("FILE");
@@ -267,6 +269,7 @@ int dispatch(int argc, char** argv, bool& as_json) {
   if (const std::optional<int> status = operations.carry_out(as_json)) return *status;
   if (run->parsed()) return cli::run(flags, launcher, command, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
+  if (convert->parsed()) return cli::convert(path, as_json);
   if (merge->parsed()) return cli::merge(path, destination, as_json);
   if (reporter->parsed()) return cli::report_run(shown, as_json);
   if (watch->parsed()) return cli::watch_run(shown, as_json);

@@ -1,6 +1,7 @@
 """Opens a step's file, holds it to its record, and knows what is where in it."""
 
 import contextlib
+import re
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from ._step import SLAB_BYTES
 
 FORMAT = 1
 
+_BARE_NAME = re.compile(r"_It\d+(_Pr\d+)?\.h5$")
 _EMPTY_SCALE = "This is a netCDF dimension but not a netCDF variable"
 _SCALE_ATTRIBUTES = frozenset(
     ["CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates"]
@@ -104,6 +106,8 @@ class StepFile:
                 f"{self.path} has file format {version}, and this version of offramp reads up to "
                 f"format {FORMAT}: use a newer one"
             )
+        if not file.attrs and _BARE_NAME.search(self.path.name):
+            return
         if version is None or file.attrs.get("step") != self.record.number:
             raise self._error("is not the file that offramp wrote for this step")
 

@@ -125,7 +125,7 @@ class StoredStep(Step):
         self.number = source.record.number
         self.state = source.record.state
         with opener() as file:
-            self.time = float(file.attrs["time"])
+            self.time = float(file.attrs.get("time", source.record.time))
             self._attrs = _file.attributes_of(file)
             self.rank_count = int(self._attrs.get("offramp_ranks", 1))
             self.lacks = self._attrs.get("offramp_lacks")

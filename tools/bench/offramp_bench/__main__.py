@@ -13,6 +13,7 @@ from . import (
     BenchError,
     codecs,
     crowd,
+    damaris,
     drain,
     filtering,
     footprint,
@@ -29,7 +30,7 @@ from .report import Findings, table, targets_table
 from .workloads import WORKLOADS
 
 PARTS = ["wait", "drain", "footprint", "codecs", "staging", "one-file", "slots", "crowd"]
-PARTS += ["stream", "pushed", "filter", "particles"]
+PARTS += ["stream", "pushed", "filter", "particles", "damaris"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,7 +41,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--part", action="append", choices=PARTS, help="run only this part; may be repeated")
-    add("--workload", action="append", choices=WORKLOADS, help="likewise, in wait and footprint")
+    add(
+        "--workload",
+        action="append",
+        choices=WORKLOADS,
+        help="likewise, in wait, footprint and damaris",
+    )
     add(
         "--rounds",
         type=int,
@@ -67,6 +73,8 @@ def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findin
     rounds = options.rounds or (1 if options.quick else None)
     if part == "wait":
         return wait.measure(machine, chosen, rounds or 3, adios2=bool(options.adios2))
+    if part == "damaris":
+        return damaris.measure(machine, chosen, rounds or 4)
     if part == "drain":
         return drain.measure(machine, known["fusion"], rounds or 5, options.fio_engine)
     if part == "codecs":

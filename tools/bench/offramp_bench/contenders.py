@@ -115,12 +115,15 @@ def running(machine: Machine, contender: Contender, workload: Workload) -> Itera
     with machine.empty_directory() as directory:
         with started(machine, contender, workload, directory) as solver:
             yield solver
-            daemon = machine.daemon() if contender.writer == "offramp" else None
+            daemon = machine.daemon() if contender.writer in ("offramp", "damaris") else None
         if daemon:
             wait_until_gone(daemon)
 
         if contender.writer == "memcpy":
             verify.last_copy(directory, workload, solver.steps_asked)
+        elif contender.writer == "damaris":
+            for step in range(solver.steps_asked):
+                verify.hdf5_file(directory / f"bench_It{step}.h5", workload, step)
         elif contender.writer == "adios2":
             verify.bp5(directory, workload, solver.steps_asked, machine.bin / "bench_adios2_read")
         else:

@@ -30,7 +30,10 @@ def from_bytes(raw: bytes, workload: Workload, path: Path) -> NDArray[Any]:
 def hdf5_step(
     directory: Path, workload: Workload, step: int, compression: str | None = None
 ) -> None:
-    path = step_file(directory, step)
+    hdf5_file(step_file(directory, step), workload, step, compression)
+
+
+def hdf5_file(path: Path, workload: Workload, step: int, compression: str | None = None) -> None:
     with h5py.File(path) as file:
         for variable in range(workload.variables):
             if (dataset := file.get(f"v{variable}")) is None:

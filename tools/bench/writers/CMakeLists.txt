@@ -22,6 +22,10 @@ bench_writer(memcpy)
 bench_writer(offramp offramp::offramp)
 bench_writer(hdf5 HDF5::HDF5)
 add_custom_target(bench_writers DEPENDS bench_memcpy bench_offramp bench_hdf5)
+if(TARGET offramp_damaris)
+  bench_writer(damaris offramp_damaris)
+  add_dependencies(bench_writers bench_damaris)
+endif()
 
 # Not find_package: it would pull the prefix's MPI and HDF5 into this build. One rank needs only
 # the serial C library.

@@ -1,0 +1,144 @@
+// What a Damaris XML file says, checked, with its names resolved. It needs no MPI and reads no
+// file. docs/damaris.md is the manual.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/limits.hpp"
+#include "proto/types.hpp"
+
+namespace offramp::damaris {
+
+inline constexpr int max_group_depth = 32;
+// A rank tells the daemon their numbers in one attribute.
+inline constexpr int max_domains = proto::max_attribute_bytes / sizeof(std::int32_t);
+
+using Expressions = std::vector<std::string>;  // of proto::evaluate, slowest dimension first
+using Number = std::size_t;                    // of an entry in one of Model's lists
+
+struct Parameter {
+  std::string name;
+  std::string native;  // in expressions, where `size` and the like are offramp's own words
+  Type type = Type::int32;
+  std::array<std::byte, 8> value{};
+};
+
+struct Layout {
+  std::string name;
+  Type type = Type::float64;
+  std::string type_name;
+  Expressions dimensions;  // with the ghosts
+  Expressions global;      // or none
+  Expressions before;      // the ghosts, or none
+  Expressions after;
+};
+
+// How the ranks' blocks make one of offramp's variables.
+enum class Form : std::uint8_t {
+  per_rank,  // no global array is wanted, so positions are never looked at
+  placed,    // at their positions in `global`
+  whole,     // there is no `global`: each block is the whole array
+  joined,    // one after another, in rank order
+  indexed,   // by select-file
+};
+
+struct Variable {
+  std::string name;    // its whole path
+  std::string native;  // the same, unless offramp keeps that name for itself
+  Number layout = 0;
+  std::string unit;
+  bool is_enabled = true;
+  bool is_static = false;  // time-varying="false"
+  bool is_on_cells = true;
+  std::optional<Number> mesh;   // if it is to be shown on one
+  std::optional<Number> index;  // the variable that select-file names, if its form is indexed
+  std::vector<Number> stores;   // those that write files
+  std::vector<Number> scripts;
+  Form form = Form::per_rank;
+  bool is_index = false;
+  bool has_rows = false;  // an index through which a viewer reads; see rows_name
+};
+
+struct Mesh {
+  std::string name;  // its whole path
+  std::string native;
+  MeshKind kind = MeshKind::rectilinear;
+  std::vector<Number> coordinates;
+  std::optional<Number> connectivity;
+  std::optional<Number> types;
+  std::optional<Number> sizes;
+  std::vector<Number> parts;  // all the variables that it names
+  bool can_be_shown = true;
+};
+
+struct Store {
+  std::string name;
+  std::vector<std::string> aliases;  // of other stores that write the same files
+  bool is_collective = false;
+  bool has_xdmf = true;
+  std::int64_t frequency = 1;
+  std::string directory;
+  std::string stem;  // of its files, up to the iteration
+};
+
+enum class Reach : std::uint8_t { core, group, bcast };
+
+struct Event {
+  std::string name;
+  std::string action;
+  std::string library;  // empty: the program
+  Reach reach = Reach::core;
+  bool is_local = false;
+  bool is_external = false;
+};
+
+struct Script {
+  std::string name;
+  std::string file;
+  std::int64_t frequency = 1;
+  std::size_t line = 0;
+};
+
+struct Model {
+  std::string name;
+  int domains = 1;
+  int cores = 0;
+  int nodes = 0;
+  std::uint64_t buffer_bytes = 0;  // 0: not said
+  std::string log_level;           // offramp's; or empty
+  std::vector<Parameter> parameters;
+  std::vector<Layout> layouts;
+  std::vector<Variable> variables;
+  std::vector<Mesh> meshes;
+  std::vector<Store> stores;
+  std::vector<Event> events;
+  std::vector<Script> scripts;
+  std::vector<std::string> notices;  // for the user, each with its file and line
+};
+
+// Takes any bytes; `file` is for messages. Throws Error(Status::config) with "file:line: sentence".
+Model read_xml(std::string_view bytes, const std::string& file);
+
+// Of an integer type.
+std::int64_t integer_at(Type type, const void* values, std::size_t place = 0);
+
+// The library's own variables, which it derives for the XDMF file.
+inline constexpr std::string_view derived_group = "_damaris";
+
+// An index as a constant in rank order.
+inline std::string rows_name(const Variable& index) {
+  return std::string(derived_group) + "/rows/" + index.native;
+}
+
+// A type for each cell.
+inline std::string cell_types_name(const Mesh& mesh) {
+  return std::string(derived_group) + "/cell_types/" + mesh.native;
+}
+
+}  // namespace offramp::damaris

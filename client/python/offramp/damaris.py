@@ -1,0 +1,63 @@
+"""Runs a <pyscript> of a Damaris XML file: the plugin that libofframp_damaris configures."""
+
+import functools
+import sys
+from collections import Counter
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from ._plugin import PluginStep
+
+# As in proto/damaris.hpp.
+_BLOCKS_ATTRIBUTE = "damaris_blocks_"
+_ESCAPE_PREFIX = "_damaris_"
+
+_globals: dict[str, Any] = {"__name__": "__main__"}
+
+
+@functools.cache
+def _compiled(file: str) -> CodeType:
+    path = Path(file).resolve()
+    sys.path.insert(0, str(path.parent))
+    return compile(path.read_bytes(), str(path), "exec")
+
+
+def _variable(step: PluginStep, name: str, type_string: str) -> dict[str, Any]:
+    attributes = step.attrs_of(name)
+    counts: Counter[int] = Counter()
+    blocks = {}
+    for block in step.blocks(name):
+        numbers = np.atleast_1d(attributes.get(f"{_BLOCKS_ATTRIBUTE}{block.rank}", ()))
+        nth = counts[block.rank]
+        counts[block.rank] += 1
+        blocks[block.rank, int(numbers[nth]) if nth < len(numbers) else nth] = block
+    keys = sorted(blocks)
+    return {
+        "numpy_data": {f"P{rank}_B{number}": blocks[rank, number].lease() for rank, number in keys},
+        "sort_list": [list(key) for key in keys],
+        "type_string": type_string,
+    }
+
+
+def run_script(step: PluginStep, file: str, types: dict[str, str]) -> None:
+    """Runs the file as __main__, with DamarisData among its globals, which last from call to call.
+
+    Args:
+        types: The XML's name for the type of each of the script's variables.
+    """
+    data: dict[str, Any] = {"iteration": step.number}
+    for name, type_string in types.items():
+        if name in step:
+            data[name.removeprefix(_ESCAPE_PREFIX)] = _variable(step, name, type_string)
+    _globals.update(DamarisData={"iteration_data": data}, __file__=file)
+    try:
+        exec(_compiled(file), _globals)
+    except SystemExit as leaving:
+        if leaving.code:
+            raise RuntimeError(f"{file} exits with {leaving.code!r}") from None
+    finally:
+        # A lease that is still held when the step ends is copied.
+        _globals.pop("DamarisData", None)

@@ -1,0 +1,17 @@
+// Arranges a step's contents as Damaris's files have them. Pure functions, which a worker calls.
+#pragma once
+
+#include <cstdint>
+
+#include "daemon/core/contents.hpp"
+#include "daemon/core/policy.hpp"
+
+namespace offramp::core {
+
+// Changes nothing unless the output is bare or has domains.
+void arrange(Contents& contents, const Step& step, std::uint32_t output, const FileForm& form);
+
+// Whether it is a constant that a bare file leaves to the file of step 0.
+bool is_in_step_0(const Description& description, const Dataset& dataset);
+
+}  // namespace offramp::core

@@ -1,0 +1,59 @@
+// What the Damaris library tells the daemon and scripts through attributes and names.
+// docs/format.md defines what they do to a file.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace offramp::proto::damaris {
+
+// With a rank's number after it. int32: the numbers of that rank's blocks, in the order in which it
+// wrote them. Without it they count from 0.
+inline constexpr std::string_view blocks_attribute = "damaris_blocks_";
+
+// Of a constant. int64: 1 if step 0 has it, so that a bare file need not.
+inline constexpr const char* is_stored_attribute = "damaris_in_step_0";
+
+// Of a variable that is placed by an index: the name of a joined variable that holds the index.
+inline constexpr const char* rows_attribute = "damaris_rows";
+
+// Before a variable's name that offramp keeps for itself, such as "time". A bare file lacks it.
+inline constexpr std::string_view escape_prefix = "_damaris_";
+
+// The names of an output's files, around the step.
+struct Stem {
+  std::string_view before;  // ends in _It
+  std::string_view after;   // _Pr<server>, or nothing
+};
+
+// Takes `mark` and a number off the end of text, if it has them.
+inline std::string_view take_numbered(std::string_view& text, std::string_view mark) {
+  const std::string_view rest = text.substr(0, text.find_last_not_of("0123456789") + 1);
+  if (rest.size() == text.size() || !rest.ends_with(mark)) return {};
+  const std::string_view taken = text.substr(rest.size() - mark.size());
+  text.remove_suffix(taken.size());
+  return taken;
+}
+
+// Of an output that is named <name>_It[_Pr<server>][.<number>]. The number only tells apart
+// outputs whose files have the same names in other directories.
+inline std::optional<Stem> stem_of(std::string_view output) {
+  take_numbered(output, ".");
+  const std::string_view server = take_numbered(output, "_Pr");
+  return output.ends_with("_It") ? std::optional(Stem{output, server}) : std::nullopt;
+}
+
+// A bare file says which step it is by its name alone.
+inline std::optional<std::int64_t> step_of_file(std::string_view file) {
+  if (!file.ends_with(".h5")) return std::nullopt;
+  file.remove_suffix(3);
+  take_numbered(file, "_Pr");
+  const std::string_view text = take_numbered(file, "_It");
+  std::int64_t step = -1;
+  if (!text.empty()) std::from_chars(text.data() + 3, text.data() + text.size(), step);
+  return step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+}  // namespace offramp::proto::damaris
