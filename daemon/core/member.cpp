@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "daemon/core/folding.hpp"
+
 namespace offramp::core {
 
 Member::Member(RunId id, std::shared_ptr<const RunPolicy> policy, Arena& arena, Crew& crew,
@@ -194,7 +196,10 @@ Share Member::make_share(std::uint32_t output, const Run::Complete& complete) {
   }
 
   std::shared_ptr<const Step>& last = round_.holdings[output];
-  if (last == nullptr || !has_same_blocks(*last, step)) share.holding = last = complete.step;
+  if (last == nullptr || !has_same_blocks(*last, step)) {
+    last = complete.step;
+    share.holding = team_.is_alone() ? last : fold(step, team_.self());
+  }
   if (const auto table = tables_.find(step.number); table != tables_.end()) {
     share.table = table->second;
   }
@@ -298,7 +303,7 @@ void Member::on(MemberId /*origin*/, const message::Hurry& hurry) {
 void Member::on(MemberId /*origin*/, const message::Assign& assign) {
   task::Write write = assign.write;
   std::shared_ptr<const Part>& known = round_.parts[{assign.file.output, write.index}];
-  if (write.part != nullptr) known = write.part;
+  if (write.part != nullptr) known = unfold(write.part);
   write.part = known;
   require(write.part != nullptr, "a part is sent before it is reused");
   employ({assign.file, std::move(write), assign.effort, assign.tables}, assign.slot);

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "daemon/core/damaris.hpp"
+#include "daemon/core/folding.hpp"
 
 namespace offramp::core {
 namespace {
@@ -76,6 +77,7 @@ class Dealer {
   explicit Dealer(MemberId fallback) : fallback_(fallback) {}
 
   void deal(std::uint32_t number, const Dataset& dataset, const Form& form) {
+    if (form.is_folded) return deal_rows(number, dataset, form);
     Items items;
     for (Tile& tile : list_tiles(dataset, form.tiling)) {
       if (tile.pieces.size() > 1 && contains(dataset.pieces[tile.pieces.back()].box, tile.box)) {
@@ -104,6 +106,16 @@ class Dealer {
   ByMember take() { return std::move(items_); }
 
  private:
+  void deal_rows(std::uint32_t number, const Dataset& dataset, const Form& form) {
+    const std::uint64_t chunk_bytes =
+        proto::round_up(bytes_of(dataset, form, {}), proto::page_bytes);
+    for (std::uint32_t i = 0; i < dataset.pieces.size(); ++i) {
+      Tile row{span_of(*dataset.pieces[i].block), {i}};
+      const std::uint64_t chunks = volume(row.box.count) / volume(form.tiling.tile);
+      give(holder_of(dataset.pieces[i]), {number, std::move(row), chunks * chunk_bytes});
+    }
+  }
+
   // Of those that hold equally much, the one with least to do.
   MemberId chief_holder(const Dataset& dataset, const Tile& tile) {
     if (tile.pieces.size() == 1) return holder_of(dataset.pieces[tile.pieces[0]]);
@@ -214,17 +226,16 @@ void choose_slots(std::vector<Part>& parts, std::uint32_t daemons_per_slot) {
   for (Part& part : parts) part.slot = shares.at(part.writer);
 }
 
-}  // namespace
-
-std::shared_ptr<Step> merge(const Holdings& holdings, std::uint32_t rank_count) {
+std::shared_ptr<Step> merge_folded(const Holdings& holdings, std::uint32_t rank_count) {
   auto step = std::make_shared<Step>(Step{.rank_count = rank_count});
   std::vector<bool> has_ended(rank_count);
   for (const auto& [member, holding] : holdings) {
     for (std::size_t i = 0; i < holding->blocks.size(); ++i) {
       Block& block = step->blocks.emplace_back(holding->blocks[i]);
-      if (block.rank >= rank_count) throw std::out_of_range("a node lists a block of no rank");
-      block.place = {Source::id(member, 2 * i)};
-      if (block.index) block.index = Place{Source::id(member, 2 * i + 1)};
+      if (std::uint64_t{block.rank} + std::max(block.fold.count, 1U) > rank_count) {
+        throw std::out_of_range("a node lists a block of no rank");
+      }
+      if (block.fold.count == 0) set_source(block, member, i);
     }
     step->descriptions.insert(holding->descriptions.begin(), holding->descriptions.end());
     step->results_only |= holding->results_only;
@@ -236,6 +247,48 @@ std::shared_ptr<Step> merge(const Holdings& holdings, std::uint32_t rank_count) 
   for (std::uint32_t rank = 0; rank < rank_count; ++rank) {
     (has_ended[rank] ? step->ended_ranks : step->missing_ranks).push_back(rank);
   }
+  return step;
+}
+
+// Gives the variables that stay folded. Meshes do not, as the leader reads their blocks.
+std::set<std::string> gather_rows(Plan& plan, const PlanOrder& order,
+                                  const Description& configured) {
+  // So that stagers, who get whole rows, still get about equal bytes.
+  constexpr std::size_t min_rows_of_stager = 16;
+  const std::shared_ptr<Step> step = merge_folded(order.holdings, order.policy->rank_count);
+  plan.contents = gather(*step, order.output, configured);
+  const OutputPolicy& output = order.policy->outputs.at(order.output);
+  const bool may_fold = output.is_per_node && output.form.domains == 0 && !order.is_alone;
+  const std::set<std::string> exact = exact_variables(plan.contents.description);
+  std::set<std::string> folded;
+  std::set<std::string> unfolded;
+  for (const Dataset& dataset : plan.contents.datasets) {
+    const auto is_row = [](const Piece& piece) { return piece.block->fold.count > 1; };
+    if (may_fold && !is_inline(dataset) && !exact.contains(dataset.path) &&
+        dataset.pieces.size() >= min_rows_of_stager * order.stagers.size() &&
+        can_stay_folded(dataset)) {
+      folded.insert(dataset.path);
+    } else if (std::ranges::any_of(dataset.pieces, is_row)) {
+      unfolded.insert(dataset.path);
+    }
+  }
+  plan.step = step;
+  if (unfolded.empty()) return folded;
+  unfold(*step, [&](const Variable& variable) { return unfolded.contains(variable.name); });
+  plan.contents = gather(*step, order.output, configured);
+  return folded;
+}
+
+}  // namespace
+
+void set_source(Block& block, MemberId member, std::size_t number) {
+  block.place = {Source::id(member, 2 * number)};
+  if (block.index) block.index = Place{Source::id(member, 2 * number + 1)};
+}
+
+std::shared_ptr<Step> merge(const Holdings& holdings, std::uint32_t rank_count) {
+  std::shared_ptr<Step> step = merge_folded(holdings, rank_count);
+  unfold(*step, [](const Variable& /*variable*/) { return true; });
   return step;
 }
 
@@ -251,8 +304,8 @@ std::uint64_t bytes_of(const Dataset& dataset, const Form& form, const Tile& til
 Plan make_plan(const PlanOrder& order, const Description& configured) {
   const RunPolicy& policy = *order.policy;
   const OutputPolicy& output = policy.outputs.at(order.output);
-  Plan plan{merge(order.holdings, policy.rank_count)};
-  plan.contents = gather(*plan.step, order.output, configured);
+  Plan plan;
+  const std::set<std::string> folded = gather_rows(plan, order, configured);
   arrange(plan.contents, *plan.step, order.output, output.form);
 
   const std::set<std::string> exact = exact_variables(plan.contents.description);
@@ -266,6 +319,7 @@ Plan make_plan(const PlanOrder& order, const Description& configured) {
                          array_bytes(dataset.variable->type, dataset.shape) >= min_compressed_bytes;
     form.tiling = order.is_alone ? choose_tiling(dataset, form.is_compressed)
                                  : choose_shared_tiling(dataset, form.is_compressed);
+    form.is_folded = form.tiling.chunked && folded.contains(dataset.path);
     dealer.deal(static_cast<std::uint32_t>(plan.forms.size() - 1), dataset, form);
   }
 

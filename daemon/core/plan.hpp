@@ -28,11 +28,16 @@ struct Source {
   }
 };
 
+// Makes the block's places those of a member's block with this number.
+void set_source(Block& block, MemberId member, std::size_t number);
+
 // How a dataset is stored.
 struct Form {
   Tiling tiling;
   bool is_compressed = false;
   bool is_exact = false;  // whatever the lossy settings
+  // Its pieces are rows, and the leader has one tile for each whole row: see folding.hpp.
+  bool is_folded = false;
 };
 
 // Some tiles of a dataset, with only the pieces that they need.
@@ -68,7 +73,7 @@ struct Plan {
 
 using Holdings = std::vector<std::pair<MemberId, std::shared_ptr<const Step>>>;  // by member
 
-// The members' blocks as one step, whose places are Sources.
+// The members' blocks as one step, whose places are Sources. None is folded.
 std::shared_ptr<Step> merge(const Holdings& holdings, std::uint32_t rank_count);
 
 struct PlanOrder {

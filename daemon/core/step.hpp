@@ -39,6 +39,13 @@ struct Variable {
   bool operator==(const Variable&) const = default;
 };
 
+// A row of equal blocks of consecutive ranks, each just beyond the last: see folding.hpp.
+struct Fold {
+  std::uint32_t count = 0;  // 0: an ordinary block
+  std::uint32_t dimension = 0;
+  std::uint32_t entry_stride = 0;  // from one block's Source to the next's
+};
+
 // Checked against its shape and its segment. Text has one dimension here: its bytes.
 struct Block {
   std::shared_ptr<const Variable> variable;
@@ -51,6 +58,7 @@ struct Block {
   std::optional<Place> index;  // box.count[0] global rows, as int64; not yet checked
   std::uint64_t size_bytes = 0;
   std::uint32_t lane = 0;  // the rank's thread that wrote it
+  Fold fold = {};
 };
 
 // On one node, or in a plan, on all.

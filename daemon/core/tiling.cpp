@@ -137,6 +137,11 @@ Tiling choose_shared_tiling(const Dataset& dataset, bool must_chunk) {
   return {std::move(chunk), chunked};
 }
 
+bool has_grid(const Dataset& dataset) {
+  const auto element_bytes = static_cast<std::int64_t>(size_of(dataset.variable->type));
+  return !dataset.indexed && !dataset.pieces.empty() && chunk_of_grid(dataset, element_bytes);
+}
+
 std::vector<Tile> list_tiles(const Dataset& dataset, const Tiling& tiling) {
   check_tile_count(dataset, tiling);
   std::map<Dims, std::vector<std::uint32_t>> touched;

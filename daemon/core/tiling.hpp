@@ -34,6 +34,9 @@ Tiling choose_tiling(const Dataset& dataset, bool must_chunk);
 // tile is chunked, and chunks are shaped like the blocks, so that little has to move.
 Tiling choose_shared_tiling(const Dataset& dataset, bool must_chunk);
 
+// Whether its pieces are equal and on a grid, and a shared file's chunks would divide each.
+bool has_grid(const Dataset& dataset);
+
 // In the order in which to write them. Chunks that no piece touches are left out.
 std::vector<Tile> list_tiles(const Dataset& dataset, const Tiling& tiling);
 

@@ -140,10 +140,14 @@ Offset<wire::Step> pack_blocks(Builder& b, const std::vector<const core::Block*>
     return wire::Block(block->size_bytes, block->place.segment, variables.number(*block->variable),
                        block->rank, block->lane, block->index.has_value());
   });
+  const auto folds = map_to(blocks, [](const core::Block* block) {
+    return wire::Fold(block->fold.count, block->fold.dimension, block->fold.entry_stride);
+  });
+  const bool has_folds = std::ranges::any_of(folds, &wire::Fold::count);
   return wire::CreateStep(b, variables.pack(b), b.CreateVectorOfStructs(packed),
                           b.CreateVector(lists), pack_descriptions(b, rest),
                           b.CreateVector(rest.ended_ranks), b.CreateVectorOfStrings(rest.faults),
-                          rest.results_only);
+                          rest.results_only, has_folds ? b.CreateVectorOfStructs(folds) : 0);
 }
 
 using VariableList = std::vector<std::shared_ptr<const core::Variable>>;
@@ -186,11 +190,23 @@ void check_block(const core::Block& block) {
                std::equal(room.count.begin() + 1, room.count.end(), box.count.begin() + 1)));
 }
 
+core::Fold unpack(const wire::Fold& fold, const core::Block& block) {
+  if (const std::uint32_t d = fold.dimension(); fold.count() > 1) {
+    const core::Box& box = block.box;
+    check_sense(d < box.count.size() && box.count.size() == block.shape.size() &&
+                block.size_bytes > 0 && box.start[d] >= 0 && box.start[d] < block.shape[d] &&
+                fold.count() <= (block.shape[d] - box.start[d]) / box.count[d] &&
+                std::uint64_t{block.rank} + fold.count() <= proto::max_ranks);
+  }
+  return {fold.count(), fold.dimension(), fold.entry_stride()};
+}
+
 core::Step unpack_blocks(const wire::Step& given, const VariableList& variables) {
   core::Step step{.ended_ranks = values_of(given.ended_ranks()),
                   .faults = strings_of(given.faults()),
                   .results_only = given.results_only()};
   Lists lists(given.lists());
+  check_sense(given.folds() == nullptr || given.folds()->size() == given.blocks()->size());
   for (const wire::Block* packed : *given.blocks()) {
     core::Block& block = step.blocks.emplace_back(core::Block{variables.at(packed->variable()),
                                                               packed->rank(),
@@ -203,6 +219,9 @@ core::Step unpack_blocks(const wire::Step& given, const VariableList& variables)
     block.size_bytes = packed->size_bytes();
     block.lane = packed->lane();
     check_block(block);
+    if (const auto number = static_cast<std::uint32_t>(step.blocks.size() - 1); given.folds()) {
+      block.fold = unpack(*given.folds()->Get(number), block);
+    }
   }
   for (const wire::Description* description : *given.descriptions()) {
     step.descriptions[description->rank()] = unpack(*description);
@@ -212,10 +231,12 @@ core::Step unpack_blocks(const wire::Step& given, const VariableList& variables)
 
 core::Portion unpack(const wire::Portion& given, const core::Step& step) {
   Lists lists(given.lists());
-  core::Portion portion{
-      given.number(),
-      {given.path()->str(), nullptr, lists.take(), {}, given.is_indexed()},
-      {{lists.take(), given.is_chunked()}, given.is_compressed(), given.is_exact()}};
+  core::Portion portion{given.number(),
+                        {given.path()->str(), nullptr, lists.take(), {}, given.is_indexed()},
+                        {{lists.take(), given.is_chunked()},
+                         given.is_compressed(),
+                         given.is_exact(),
+                         given.is_folded()}};
   const Dims& shape = portion.dataset.shape;
   const Dims& tile_shape = portion.form.tiling.tile;
   check_sense(!shape.empty() && tile_shape.size() == shape.size());
@@ -238,7 +259,7 @@ core::Portion unpack(const wire::Portion& given, const core::Step& step) {
       tile.pieces.push_back(static_cast<std::uint32_t>(piece));
     }
   }
-  check_sense(!portion.tiles.empty());
+  check_sense(portion.tiles.empty() == given.is_folded());
   return portion;
 }
 
@@ -295,13 +316,15 @@ Offset<wire::Part> pack(Builder& builder, const core::Part& part) {
         }));
     for (const core::Piece& piece : dataset.pieces) put(lists, piece.box.start);
     for (const core::Tile& tile : portion.tiles) {
+      if (portion.form.is_folded) break;
       put(lists, tile.box.start);
       put(lists, tile.pieces);
     }
     return wire::CreatePortion(builder, portion.number, builder.CreateString(dataset.path),
                                variables.number(*dataset.variable), dataset.indexed,
                                portion.form.tiling.chunked, portion.form.is_compressed,
-                               portion.form.is_exact, builder.CreateVector(lists));
+                               portion.form.is_exact, builder.CreateVector(lists),
+                               portion.form.is_folded);
   });
   const auto step = pack_blocks(builder, blocks, variables, {});
   return wire::CreatePart(builder, part.owner, part.writer, part.bound_bytes, part.is_compressed,
