@@ -262,6 +262,7 @@ void Leader::assign(const FileId& file, Draft& draft) {
   draft.stage = Stage::writing;
   draft.results.resize(draft.parts_left = parts.size());
   draft.end = proto::page_bytes;
+  std::vector<std::pair<MemberId, message::Assign>> orders;
   for (std::uint32_t index = 0; index < parts.size(); ++index) {
     const Part& part = *parts[index];
     message::Assign order{file, {index, is_known ? nullptr : parts[index]}, draft.effort};
@@ -277,8 +278,9 @@ void Leader::assign(const FileId& file, Draft& draft) {
                                               Share{source}, has_lower_member)
                                  ->table);
     }
-    team_.send(part.owner, std::move(order));
+    orders.emplace_back(part.owner, std::move(order));
   }
+  team_.assign(std::move(orders));
 }
 
 void Leader::on(const message::Reserve& asked) {

@@ -65,6 +65,8 @@ struct Firing {
   Signal signal;
 };
 
+struct Envelope;
+
 namespace message {
 
 // ---- Between neighbours in the tree ----
@@ -75,6 +77,10 @@ struct View {
 };
 // Upwards: the subtree has heard of the run's end, and is gone.
 struct Departed {};
+// Letters that cross an edge together. Each goes on by its own address.
+struct Bundle {
+  std::vector<Envelope> envelopes;
+};
 // Upwards it speaks for the sender's subtree, downwards for the run.
 struct Beat {
   Laggard laggard;
@@ -238,7 +244,7 @@ using Message = std::variant<message::View, message::Beat, message::Gathered, me
                              message::End, message::Assign, message::Carry, message::Reserved,
                              message::Reserve, message::Done, message::Pressed, message::Signalled,
                              message::Summed, message::Steer, message::Keep, message::Refine,
-                             message::Refined, message::Crowded, message::Departed>;
+message::Refined, message::Crowded, message::Departed, message::Bundle>;
 
 struct Envelope {
   static constexpr MemberId everyone = UINT32_MAX;

@@ -61,7 +61,51 @@ void Team::send(MemberId to, Message message) {
   pass_on({epoch(), self(), to, std::make_shared<const Message>(std::move(message))});
 }
 
+void Team::assign(std::vector<std::pair<MemberId, message::Assign>> orders) {
+  std::vector<Envelope> envelopes;
+  envelopes.reserve(orders.size());
+  for (auto& [to, order] : orders) {
+    envelopes.push_back({epoch(), self(), to, std::make_shared<const Message>(std::move(order))});
+  }
+  pass_on(std::move(envelopes));
+}
+
+void Team::pass_on(std::vector<Envelope> envelopes) {
+  std::map<MemberId, message::Bundle> bundles;
+  for (Envelope& envelope : envelopes) {
+    await_answer(envelope);
+    if (envelope.to == self() || std::holds_alternative<message::Done>(*envelope.message)) {
+      pass_on(std::move(envelope));
+    } else {
+      bundles[tree_.next_hop(self(), envelope.to)].envelopes.push_back(std::move(envelope));
+    }
+  }
+  for (auto& [neighbour, bundle] : bundles) tell(neighbour, std::move(bundle));
+}
+
+void Team::await_answer(const Envelope& envelope) {
+  const auto* order = std::get_if<message::Assign>(envelope.message.get());
+  if (order == nullptr || leads()) return;
+  const auto found = std::ranges::find(answers_, order->file, &Answers::file);
+  ++(found != answers_.end() ? *found : answers_.emplace_back(Answers{order->file})).awaited;
+}
+
+// The leader can do nothing with one before it has all, so none is the later for it.
+bool Team::collect_answer(Envelope& envelope) {
+  const auto* done = std::get_if<message::Done>(envelope.message.get());
+  if (done == nullptr || done->is_carry) return false;
+  const auto found = std::ranges::find(answers_, done->file, &Answers::file);
+  if (found == answers_.end()) return false;
+  found->envelopes.push_back(std::move(envelope));
+  if (found->envelopes.size() == found->awaited) {
+    tell(tree_.next_hop(self(), tree_.leader()), message::Bundle{std::move(found->envelopes)});
+    answers_.erase(found);
+  }
+  return true;
+}
+
 void Team::pass_on(Envelope envelope) {
+  if (collect_answer(envelope)) return;
   if (envelope.to == Envelope::everyone) {
     for (const MemberId child : children_)
       actions_.emplace_back(action::Send{run_, child, envelope});
@@ -103,6 +147,12 @@ void Team::receive(MemberId from, Envelope envelope, double now_s) {
   if (envelope.epoch != epoch()) return;
   if (beat != nullptr) return hear(from, *beat);
   if (envelope.origin == self()) return give_up(from, senseless_message, now_s);
+  if (const auto* bundle = std::get_if<message::Bundle>(envelope.message.get())) {
+    const bool is_sound = std::ranges::all_of(bundle->envelopes, [&](const Envelope& enclosed) {
+      return enclosed.epoch == epoch() && enclosed.origin != self();
+    });
+    return is_sound ? pass_on(bundle->envelopes) : give_up(from, senseless_message, now_s);
+  }
   pass_on(std::move(envelope));
 }
 
@@ -195,6 +245,7 @@ void Team::begin_epoch(double now_s) {
   for (const auto& [member, neighbour] : neighbours_) tell_view(member);
   inbox_.clear();
   suspects_.clear();
+  answers_.clear();
   has_changed_ = true;
 }
 

@@ -45,6 +45,8 @@ class Team {
   // The leader's own go to itself.
   void send_up(Message message) { send(tree_.parent(self()).value_or(self()), std::move(message)); }
   void broadcast(Message message) { send(Envelope::everyone, std::move(message)); }
+  // As one letter on each edge. The owners' answers come back in the same way.
+  void assign(std::vector<std::pair<MemberId, message::Assign>> orders);
   void receive(MemberId from, Envelope envelope, double now_s);
   bool has_mail() const { return !inbox_.empty(); }
   std::optional<Envelope> next();
@@ -76,7 +78,7 @@ class Team {
 
   void archive(auto& each) {
     each(tree_, absences_, own_absence_, comebacks_, life_count_, suspects_, margin_, children_,
-         neighbours_, inbox_, has_changed_, lost_at_end_, departed_, last_beat_s_, woke_s_,
+         neighbours_, inbox_, answers_, has_changed_, lost_at_end_, departed_, last_beat_s_, woke_s_,
          laggard_, own_figures_, figures_, has_moved_below_, has_moved_above_,
          has_heard_of_progress_);
   }
@@ -88,7 +90,18 @@ class Team {
     Figures figures = {};  // of a child's subtree
   };
 
+  // The Done of each part of a file that was assigned through this member.
+  struct Answers {
+    FileId file;
+    std::size_t awaited = 0;
+    std::vector<Envelope> envelopes = {};
+  };
+
   void pass_on(Envelope envelope);
+  void pass_on(std::vector<Envelope> envelopes);
+  void await_answer(const Envelope& envelope);
+  // Whether it is taken, to go up with the others of its file.
+  bool collect_answer(Envelope& envelope);
   void tell(MemberId neighbour, Message message);
   void tell_view(MemberId member);
   void note_absences(const std::vector<Absence>& absences);
@@ -111,6 +124,7 @@ class Team {
   std::vector<MemberId> children_;
   std::map<MemberId, Neighbour> neighbours_;
   std::deque<Envelope> inbox_;
+  std::vector<Answers> answers_;  // leaders limit the files at once
   bool has_changed_ = false;
   std::optional<std::size_t> lost_at_end_;
   std::set<MemberId> departed_;

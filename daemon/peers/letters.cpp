@@ -115,6 +115,9 @@ class Packer {
   Offset<wire::Holding> pack(const core::Holdings::value_type& holding) {
     return wire::CreateHolding(b_, holding.first, peers::pack(b_, *holding.second));
   }
+  Offset<wire::Enclosed> pack(const core::Envelope& envelope) {
+    return wire::CreateEnclosed(b_, b_.CreateVector(to_letter(envelope)));
+  }
   Offset<wire::Section> pack(const core::Summary::value_type& named);
   template <typename Range>
   auto list(const Range& values)
@@ -126,6 +129,9 @@ class Packer {
     return wire::CreateView(b_, list(m.absences), list(m.comebacks));
   }
   Offset<wire::Departed> pack(const message::Departed& /*m*/) { return wire::CreateDeparted(b_); }
+  Offset<wire::Bundle> pack(const message::Bundle& m) {
+    return wire::CreateBundle(b_, list(m.envelopes));
+  }
   Offset<wire::Beat> pack(const message::Beat& m) {
     return wire::CreateBeat(b_, m.laggard.frontier, m.laggard.member, m.laggard.rank, m.has_moved,
                             at(flat(m.figures)));
@@ -355,6 +361,7 @@ class Unpacker {
       return message::Refined{unpack(*m->file()), unpack(*m->share())};
     if (const auto* m = letter.body_as_Crowded())
       return message::Crowded{m->through(), m->is_starved()};
+    if (const auto* m = letter.body_as_Bundle()) return message::Bundle{list(m->letters())};
     return about_file(letter);
   }
 
@@ -461,6 +468,12 @@ class Unpacker {
             change.real(),
             member(change.origin()),
             change.ticket()};
+  }
+  core::Envelope unpack(const wire::Enclosed& enclosed) const {
+    const Message letter = values_of(enclosed.letter());  // and so aligned
+    const auto& given = verified<wire::Letter>(letter, wire::LetterIdentifier());
+    return {given.epoch(), member(given.origin()), member(given.to()),
+            std::make_shared<const core::Message>(about_file(given))};
   }
   core::Holdings::value_type unpack(const wire::Holding& holding) const {
     return {member(holding.member()), peers::unpack(*holding.step())};
