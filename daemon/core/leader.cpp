@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "daemon/core/scale.hpp"
+
 namespace offramp::core {
 namespace {
 
@@ -22,6 +24,29 @@ bool has_lower_rank(const Share& a, const Share& b) {
 
 bool has_lower_member(const Share& a, const Share& b) {
   return a.member < b.member;
+}
+
+// Before the plan is made, which may be more than the daemon can do.
+std::uint64_t least_tiles(const PlanOrder& order) {
+  std::uint64_t count = 0;
+  for (const auto& [member, holding] : order.holdings) {
+    for (const Block& block : holding->blocks) {
+      if ((block.variable->outputs & output_bit(order.output)) == 0) continue;
+      count += std::max(block.fold.count, 1U) *
+               (block.size_bytes < proto::direct_block_bytes
+                    ? 0
+                    : std::max<std::uint64_t>(block.size_bytes / max_tile_bytes, 1));
+    }
+  }
+  return count;
+}
+
+std::uint64_t tiles_of(const Plan& plan) {
+  std::uint64_t count = 0;
+  for (const auto& part : plan.parts) {
+    for (const Portion& portion : part->portions) count += portion.tiles.size();
+  }
+  return count;
 }
 
 }  // namespace
@@ -221,6 +246,9 @@ void Leader::plan(const FileId& file, Draft& draft) {
     draft.plan = output.plan;
     return attempt(file.output, draft);
   }
+  if (!policy_->outputs[file.output].is_per_node) {
+    warn_of_size(file.output, least_tiles(draft.order));
+  }
   draft.stage = Stage::planning;
   actions_.emplace_back(action::MakePlan{run_, file, draft.order});
 }
@@ -232,7 +260,23 @@ void Leader::planned(const event::Planned& planned) {
   Output& output = outputs_[planned.file.output];
   output.order = draft->order;
   output.plan = draft->plan = planned.plan;
+  warn_of_size(planned.file.output, tiles_of(*planned.plan));
   attempt(planned.file.output, *draft);
+}
+
+void Leader::warn_of_size(std::uint32_t index, std::uint64_t tile_count) {
+  if (tile_count <= max_advised_tiles || team_.is_alone() ||
+      std::exchange(outputs_[index].is_told_of_size, true)) {
+    return;
+  }
+  const OutputPolicy& policy = policy_->outputs[index];
+  log(action::Log::warning,
+      fmt::format("a step of output '{}' has at least {} chunks that this daemon must plan one by "
+                  "one, which takes it much time and memory beyond {}. {}",
+                  policy.name, tile_count, max_advised_tiles,
+                  policy.is_per_node
+                      ? "Give the ranks equal blocks of at least 32 KiB on a grid, in their order"
+                      : "Set layout = \"per-node\""));
 }
 
 double Leader::slot_of(const Draft& draft, const Part& part) const {

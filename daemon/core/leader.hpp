@@ -123,6 +123,7 @@ class Leader {
     std::shared_ptr<const Plan> plan;      // made from order
     std::shared_ptr<const Plan> assigned;  // whose parts the members have
     Pacer pacer;
+    bool is_told_of_size = false;
   };
 
   FileId file_of(std::uint32_t output, std::int64_t step) const;
@@ -137,6 +138,7 @@ class Leader {
   void refine(const FileId& file, Draft& draft);
   void refine_on_stagers(const FileId& file, Draft& draft);
   void plan(const FileId& file, Draft& draft);
+  void warn_of_size(std::uint32_t output, std::uint64_t tile_count);
   void assign(const FileId& file, Draft& draft);
   double slot_of(const Draft& draft, const Part& part) const;
   std::uint64_t reserve(const FileId& file, Draft& draft, std::uint64_t size_bytes) const;
