@@ -171,6 +171,7 @@ void Monitor::count_timing(Run& run, Rank& rank, const proto::Timing& timing) {
                          .to_s = ended_s - run.opened_s,
                          .accepted_bytes = size_bytes});
   run.accepted_bytes += size_bytes;
+  run.trace.rank_bytes[rank.number] += size_bytes;
   count(instruments_.accepted_bytes, size_bytes);
   instruments_.rank_wait.Observe(wait_s);
   instruments_.compute_s.Increment(compute_s);

@@ -87,6 +87,8 @@ struct Trace {
   double opened_at = 0;  // seconds since 1970
   double elapsed_s = 0;
   bool ended = false;
+  std::uint32_t node_cores = 0;                            // 0 in an older trace
+  std::map<std::uint32_t, std::uint64_t> rank_bytes = {};  // that each has handed over
   Rows rows = {};
 };
 

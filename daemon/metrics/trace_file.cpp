@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "daemon/os/error.hpp"
-#include "daemon/output/json_integer.hpp"
 
 namespace offramp::metrics {
 namespace {
@@ -60,6 +59,8 @@ std::string spell(double seconds) {
 std::string to_text(const Trace& trace) {
   Json head{{"shift", trace.rows.shift()}};
   each_field(trace, [&](const char* key, const auto& value) { head[key] = value; });
+  head["node_cores"] = trace.node_cores;
+  head["rank_bytes"] = trace.rank_bytes;
   const Row any;
   each_column(any, [&](const char* key, auto /*value*/) { head["columns"].push_back(key); });
   std::string text = fmt::format("{{\"format\":{},", trace_format) +
@@ -74,41 +75,76 @@ std::string to_text(const Trace& trace) {
   return text + "]}\n";
 }
 
+void require(bool holds, std::string_view field, std::string_view fault) {
+  if (!holds) throw Error(Status::storage, fmt::format("`{}` {}", field, fault));
+}
+
+const Json& field_of(const Json& json, const char* key) {
+  require(json.contains(key), key, "is missing");
+  return json[key];
+}
+
+const Json& list_of(const Json& json, const char* key) {
+  require(field_of(json, key).is_array(), key, "is no list");
+  return json[key];
+}
+
 template <typename Value>
-void read_value(const Json& json, Value& value) {
-  if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, bool>) {
-    value = output::integer_of<Value>(json);
+void take(const Json& given, std::string_view field, Value& value) {
+  if constexpr (std::is_same_v<Value, std::string>) {
+    require(given.is_string(), field, "is no text");
+  } else if constexpr (std::is_same_v<Value, bool>) {
+    require(given.is_boolean(), field, "is neither true nor false");
+  } else if constexpr (std::is_integral_v<Value>) {
+    require(given.is_number_unsigned() && std::in_range<Value>(given.get<std::uint64_t>()), field,
+            "is no count or time");
   } else {
-    json.get_to(value);
+    require(given.is_number() && given >= 0 && given.get<double>() <= 0x1p63, field,
+            "is no count or time");
+  }
+  given.get_to(value);
+}
+
+void take_rows(const Json& json, Rows& rows) {
+  int shift = 0;
+  take(field_of(json, "shift"), "shift", shift);
+  require(shift < 63, "shift", "is out of range");
+  rows.coarsen_to(shift);
+  std::map<std::string, std::size_t, std::less<>> columns;
+  for (const Json& name : list_of(json, "columns")) {
+    require(name.is_string() && columns.emplace(name, columns.size()).second, "columns",
+            "has what is no name, or a name twice");
+  }
+  for (const Json& cells : list_of(json, "rows")) {
+    require(cells.is_array() && cells.size() == columns.size(), "rows",
+            "has a row that lacks a cell for each column");
+    Row row;
+    each_column(row, [&](const char* key, auto& value) {
+      const auto column = columns.find(key);
+      if (column == columns.end() || cells[column->second].is_null()) return;
+      take(cells[column->second], key, value);
+    });
+    require(row.first_step <= row.last_step, "first_step", "is missing, or after `last_step`");
+    rows.add(row);
   }
 }
 
 Trace from_json(const Json& json) {
-  const auto require = [](bool holds, const std::string& fault) {
-    if (!holds) throw Error(Status::storage, fault);
-  };
-  const int format = output::integer_of<int>(json.at("format"));
-  require(format <= trace_format, fmt::format("its format is {}: use a later offramp", format));
+  int format = 0;
+  take(field_of(json, "format"), "format", format);
+  require(format <= trace_format, "format", fmt::format("is {}: use a later offramp", format));
   Trace trace;
-  each_field(trace, [&](const char* key, auto& value) { read_value(json.at(key), value); });
-  const int shift = output::integer_of<int>(json.at("shift"));
-  require(shift >= 0 && shift < 63, "its shift is out of range");
-  trace.rows.coarsen_to(shift);
-  std::map<std::string, std::size_t, std::less<>> columns;
-  for (const Json& name : json.at("columns")) columns.emplace(name, columns.size());
-  for (const Json& cells : json.at("rows")) {
-    Row row;
-    each_column(row, [&](const char* key, auto& value) {
-      const auto column = columns.find(key);
-      if (column == columns.end() || cells.at(column->second).is_null()) return;
-      const Json& cell = cells[column->second];
-      require(cell.is_number() && cell >= 0 && cell.get<double>() <= 0x1p63,
-              "a row has what is no count or time");
-      read_value(cell, value);
-    });
-    require(row.first_step >= 0 && row.first_step <= row.last_step, "a row has no steps");
-    trace.rows.add(row);
+  each_field(trace, [&](const char* key, auto& value) { take(field_of(json, key), key, value); });
+  if (json.contains("node_cores")) take(json["node_cores"], "node_cores", trace.node_cores);
+  if (json.contains("rank_bytes")) {
+    for (const Json& pair : list_of(json, "rank_bytes")) {
+      require(pair.is_array() && pair.size() == 2, "rank_bytes", "has what is no pair");
+      std::uint32_t rank = 0;
+      take(pair[0], "rank_bytes", rank);
+      take(pair[1], "rank_bytes", trace.rank_bytes[rank]);
+    }
   }
+  take_rows(json, trace.rows);
   return trace;
 }
 

@@ -65,7 +65,8 @@ void Server::monitor_run(core::RunId id, const core::RunPolicy& policy) {
                     .synchronous = config.daemon.cores == 0 && config.daemon.nodes == 0,
                     .arena_bytes = settings_->arena_bytes,
                     .workspace_bytes = workspace_bytes_,
-                    .opened_at = date.count()},
+                    .opened_at = date.count(),
+                    .node_cores = topology_.core_count()},
                    os::now_s());
   if (!config.daemon.trace) return;
   runs_.at(id).trace_file =
