@@ -4,9 +4,12 @@
 #include <hwloc.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
 
 #include "daemon/os/error.hpp"
 
@@ -41,18 +44,97 @@ hwloc_topology_t create_topology() {
   return topology;
 }
 
+// The first of its kind that has the core, or 0.
+std::uint32_t index_above(hwloc_topology_t topology, hwloc_obj_type_t type, hwloc_obj_t core) {
+  const hwloc_obj* above =
+      hwloc_get_next_obj_covering_cpuset_by_type(topology, core->cpuset, type, nullptr);
+  return above != nullptr ? above->logical_index : 0;
+}
+
+// Takes cores one by one: from the NUMA domain, or else the package, that then has most ranks for
+// each of the daemon's cores.
+class Spreader {
+ public:
+  void add_rank(const CoreSite& site, double share) {
+    domains_[site.numa].ranks += share;
+    packages_[site.package].ranks += share;
+  }
+
+  CoreSite take(std::vector<CoreSite>& free) {
+    // Among equals from the end, since launchers and the system fill cores from the start.
+    const auto best = std::ranges::max_element(free, {}, [this](const CoreSite& site) {
+      const Load& domain = domains_[site.numa];
+      const Load& package = packages_[site.package];
+      return std::tuple(domain.need(), package.need(), -domain.cores, -package.cores, site.core);
+    });
+    CoreSite site = *best;
+    free.erase(best);
+    ++domains_[site.numa].cores;
+    ++packages_[site.package].cores;
+    return site;
+  }
+
+ private:
+  struct Load {
+    double ranks = 0;
+    int cores = 0;
+
+    // Rounded, so that sums of shares that should be equal are.
+    long need() const { return std::lround(1024 * ranks / (cores + 1)); }
+  };
+
+  std::map<std::uint32_t, Load> domains_;
+  std::map<std::uint32_t, Load> packages_;
+};
+
 }  // namespace
 
-Topology::Topology(const std::string& synthetic)
+std::string mask_of(const std::string& cpus) {
+  const CpuSet set(cpus);
+  std::string mask(hwloc_bitmap_taskset_snprintf(nullptr, 0, set.get()), '\0');
+  hwloc_bitmap_taskset_snprintf(mask.data(), mask.size() + 1, set.get());
+  return mask;
+}
+
+Topology::Topology(const std::string& description)
     : topology_(create_topology(), hwloc_topology_destroy) {
-  hwloc_topology_set_cache_types_filter(topology_.get(), HWLOC_TYPE_FILTER_KEEP_NONE);
+  hwloc_topology_t topology = topology_.get();
+  hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+  hwloc_topology_set_type_filter(topology, HWLOC_OBJ_L3CACHE, HWLOC_TYPE_FILTER_KEEP_ALL);
   // That backend binds the thread to each CPU in turn, the ranks' too.
-  hwloc_topology_set_components(topology_.get(), HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
-  if ((!synthetic.empty() &&
-       hwloc_topology_set_synthetic(topology_.get(), synthetic.c_str()) != 0) ||
-      hwloc_topology_load(topology_.get()) != 0) {
+  hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+  if (description.empty()) {
+    if (hwloc_topology_load(topology) == 0) return;
     throw os_error("learn this machine's cores", errno, Status::daemon);
   }
+  const int result = description.starts_with('<')
+                         ? hwloc_topology_set_xmlbuffer(topology, description.c_str(),
+                                                        static_cast<int>(description.size() + 1))
+                         : hwloc_topology_set_synthetic(topology, description.c_str());
+  if (result != 0 || hwloc_topology_load(topology) != 0) {
+    throw Error(Status::argument,
+                "it is neither hwloc's XML nor its synthetic form, such as "
+                "\"package:2 numa:4 core:16 pu:2\"");
+  }
+}
+
+std::vector<CoreSite> Topology::sites() const {
+  hwloc_topology_t topology = topology_.get();
+  std::vector<CoreSite> all;
+  const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+  for (hwloc_obj_t core = nullptr;
+       (core = hwloc_get_next_obj_by_depth(topology, depth, core)) != nullptr;) {
+    all.push_back({core->logical_index, index_above(topology, HWLOC_OBJ_L3CACHE, core),
+                   index_above(topology, HWLOC_OBJ_NUMANODE, core),
+                   index_above(topology, HWLOC_OBJ_PACKAGE, core), list_of(core->cpuset)});
+  }
+  return all;
+}
+
+std::string Topology::numa_nodes_of(const std::string& cpus) const {
+  const CpuSet nodes;
+  hwloc_cpuset_to_nodeset(topology_.get(), CpuSet(cpus).get(), nodes.get());
+  return list_of(nodes.get());
 }
 
 void Topology::check(const std::string& cpus) const {
@@ -75,38 +157,61 @@ Placement Topology::choose(int cores, const std::string& cpus,
     return {cpus.empty() ? list_of(allowed) : cpus, false, true,
             "output is synchronous: sharing the ranks' cores"};
   }
-  if (!cpus.empty()) return {cpus, false, true, fmt::format("pinned to CPU {}, as asked", cpus)};
+  const auto pinned_to = [this](const std::string& list, bool is_as_asked) {
+    Placement placement{list, false, is_as_asked, "pinned to CPU " + list};
+    placement.numa_nodes = numa_nodes_of(list);
+    if (hwloc_get_nbobjs_by_type(topology_.get(), HWLOC_OBJ_NUMANODE) > 1) {
+      placement.sentence += ", with its memory on NUMA node " + placement.numa_nodes;
+    }
+    return placement;
+  };
+  if (!cpus.empty()) {
+    Placement placement = pinned_to(cpus, true);
+    placement.sentence += ", as asked";
+    return placement;
+  }
 
   // A rank that may run anywhere is bound to no core, but needs one.
-  const CpuSet taken;
+  std::vector<CoreSite> all = sites();
+  // With one domain, no package is nearer to the blocks than another.
+  if (all.back().numa == 0) {
+    for (CoreSite& site : all) site.package = 0;
+  }
+  std::vector<CpuSet> cpus_of_core;
+  cpus_of_core.reserve(all.size());
+  for (const CoreSite& site : all) cpus_of_core.emplace_back(site.cpus);
+  std::vector<bool> is_taken(all.size());
+  Spreader spreader;
   int unbound = 0;
   for (const std::string& rank : ranks) {
     const CpuSet binding(rank);
     if (hwloc_bitmap_isincluded(allowed, binding.get()) != 0) {
       ++unbound;
-    } else {
-      hwloc_bitmap_or(taken.get(), taken.get(), binding.get());
+      continue;
+    }
+    std::vector<std::size_t> its_cores;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (hwloc_bitmap_intersects(cpus_of_core[i].get(), binding.get()) != 0)
+        its_cores.push_back(i);
+    }
+    for (const std::size_t i : its_cores) {
+      is_taken[i] = true;
+      spreader.add_rank(all[i], 1 / static_cast<double>(its_cores.size()));
     }
   }
-  std::vector<hwloc_const_cpuset_t> free_cores;
-  const int depth = hwloc_get_type_or_below_depth(topology_.get(), HWLOC_OBJ_CORE);
-  for (hwloc_obj_t core = nullptr;
-       (core = hwloc_get_next_obj_by_depth(topology_.get(), depth, core)) != nullptr;) {
-    if (hwloc_bitmap_intersects(core->cpuset, taken.get()) == 0) free_cores.push_back(core->cpuset);
-  }
+  std::vector<CoreSite> free_cores = all;
+  std::erase_if(free_cores, [&](const CoreSite& site) { return is_taken[site.core]; });
   const int found = std::min(cores, static_cast<int>(free_cores.size()) - unbound);
   if (found <= 0) {
     return {list_of(allowed), true, false,
             "no core is free of ranks: running at low priority beside them. For the shortest "
             "waits, start one rank fewer on each node"};
   }
-  // From the end, since launchers and the system fill cores from the start.
   const CpuSet chosen;
-  for (auto core = free_cores.rbegin(); core != free_cores.rbegin() + found; ++core) {
-    hwloc_bitmap_or(chosen.get(), chosen.get(), *core);
+  for (int i = 0; i < found; ++i) {
+    hwloc_bitmap_or(chosen.get(), chosen.get(), cpus_of_core[spreader.take(free_cores).core].get());
   }
-  Placement placement{list_of(chosen.get()), false, found == cores};
-  placement.sentence = fmt::format("pinned to CPU {}", placement.cpus);
+  Placement placement = pinned_to(list_of(chosen.get()), found == cores);
   if (found < cores) {
     placement.sentence += fmt::format(": only {} of the {} cores asked for are free", found, cores);
   }
@@ -164,6 +269,11 @@ void Topology::apply(const Placement& placement) const {
   const CpuSet cpus(placement.write_cpus.empty() ? placement.cpus : placement.write_cpus);
   if (hwloc_set_cpubind(topology_.get(), cpus.get(), HWLOC_CPUBIND_PROCESS) != 0) {
     throw os_error("bind the daemon to CPU " + placement.cpus, errno, Status::daemon);
+  }
+  // Where the kernel or a container refuses this, the memory is only farther away.
+  if (!placement.numa_nodes.empty()) {
+    hwloc_set_membind(topology_.get(), hwloc_topology_get_topology_nodeset(topology_.get()),
+                      HWLOC_MEMBIND_FIRSTTOUCH, HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET);
   }
   if (!placement.is_low_priority) return;
   // Linux keeps a priority for each thread, and may weigh each session as a whole.
