@@ -419,3 +419,28 @@ def test_the_daemons_of_offramp_run_outlive_a_step_that_crashes(cluster, ann):
 
     result = ann.run(*salloc, "offramp", "run", "--nodes=2", "--", "srun", "true", check=False)
     assert result.returncode == 1 and "none of the job's 2 nodes is left" in result.stderr
+
+
+def test_srun_starts_tasks_where_offramp_place_has_put_them(cluster, ann):
+    cluster.remove_plugin()
+    (ann.dir / "pairs").write_text("0 3 1e9\n1 2 1e9\n")
+    flags = ["--json", "--hosts=n[1-2]", "--cores=0", "--topology=core:2 pu:1", "-o", ann.runtime]
+    flags += ["--bytes-per-rank=1MB"]
+    report = "sh -c 'echo $SLURM_PROCID $SLURMD_NODENAME $(grep Cpus_allowed_list /proc/$$/status)'"
+
+    def started(who, binding, *more):
+        srun = json.loads(ann.offramp("place", *flags, *more).stdout)[who]["srun"]
+        assert f"--cpu-bind={binding}" in srun
+        ann.run(
+            *ann.sbatch("--nodes=2", "--nodelist=n1,n2", "--exclusive", text=f"{srun} {report}")
+        )
+        tasks = sorted(line.split() for line in ann.output().splitlines())
+        seats = [(node, cpus) for _, node, _, cpus in tasks]
+        files = ((ann.runtime / f"{who}.{kind}").read_text().split() for kind in ("hosts", "cpus"))
+        assert seats == list(zip(*files, strict=True))
+        return seats
+
+    nodes = [node for node, _ in started("ranks", "mask_cpu", "--ranks=4", "--traffic=pairs")]
+    assert nodes[0] == nodes[3] != nodes[1] == nodes[2]
+    # The first reader of each node is on another core, which no list for all nodes can say.
+    assert len(set(started("readers", "none", "--ranks=1", "--readers=3"))) == 3
