@@ -1,5 +1,7 @@
+add_subdirectory(advise)
 add_subdirectory(cli)
 add_subdirectory(manual)
+add_subdirectory(place)
 add_subdirectory(sim)
 
 if(OFFRAMP_EXAMPLES)

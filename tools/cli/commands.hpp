@@ -73,6 +73,8 @@ void print(const Json& json);
 // With control characters made visible, so that a name cannot steer the terminal.
 std::string printable(const std::string& text);
 
+std::string quoted_for_shell(const std::string& word);
+
 // "3 durable, 1 failed", from an object of counts. Losses stand out if it is for a terminal.
 std::string describe_counts(const Json& steps, std::FILE* stream = nullptr);
 

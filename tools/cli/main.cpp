@@ -6,6 +6,7 @@
 
 #include "daemon/config/load.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/planning.hpp"
 #include "tools/cli/report.hpp"
 #include "tools/cli/slurm.hpp"
 #include "tools/manual/generate.hpp"
@@ -247,6 +248,7 @@ int dispatch(int argc, char** argv, bool& as_json) {
   std::string destination;
   merge->add_option("DESTINATION", destination, "By default DIRECTORY-merged");
   Operations operations(add);
+  cli::Planning planning(add);
   explain(app);
 
   try {
@@ -267,6 +269,7 @@ int dispatch(int argc, char** argv, bool& as_json) {
     return 2;
   }
   if (const std::optional<int> status = operations.carry_out(as_json)) return *status;
+  if (const std::optional<int> status = planning.carry_out(as_json)) return *status;
   if (run->parsed()) return cli::run(flags, launcher, command, as_json);
   if (check->parsed()) return cli::check(path, run_name, flags, as_json);
   if (convert->parsed()) return cli::convert(path, as_json);

@@ -18,6 +18,12 @@ std::string printable(const std::string& text) {
   return shown;
 }
 
+std::string quoted_for_shell(const std::string& word) {
+  std::string text = "'";
+  for (const char c : word) text += c == '\'' ? "'\\''" : std::string(1, c);
+  return text + "'";
+}
+
 std::string describe_counts(const Json& steps, std::FILE* stream) {
   std::vector<std::string> parts;
   for (const auto& [state, count] : steps.items()) {

@@ -43,7 +43,34 @@ void keep_if_tight(std::vector<Node>& nodes, Node node, std::size_t max_count) {
   if (nodes.size() > max_count) nodes.pop_back();
 }
 
-// Of the run that wrote last, among those that the options allow.
+// A later run has the directory, or none has.
+bool is_over(const ReportOptions& options, const std::string& run) {
+  ReportOptions any = options;
+  any.run.clear();
+  return os::DirectoryLock::is_free(options.directory) ||
+         !find_traces(any).front().filename().string().starts_with(run);
+}
+
+Json json_of(const Row& row) {
+  return Json::parse(metrics::to_json(row));
+}
+
+Json json_of(const metrics::Rows& rows) {
+  Json list = Json::array();
+  for (const auto& [key, row] : rows.all()) list.push_back(json_of(row));
+  return list;
+}
+
+Json json_of(Node node) {
+  metrics::Rows& rows = node.trace.rows;
+  while (rows.all().size() > max_timeline_rows) rows.coarsen_to(rows.shift() + 1);
+  return {{"node", node.trace.node},       {"member", node.trace.member},
+          {"ranks", node.trace.own_ranks}, {"arena_bytes", node.trace.arena_bytes},
+          {"total", json_of(node.total)},  {"rows", json_of(rows)}};
+}
+
+}  // namespace
+
 std::vector<fs::path> find_traces(const ReportOptions& options) {
   std::map<std::string, std::vector<fs::path>> runs;
   std::pair<fs::file_time_type, std::string> latest{fs::file_time_type::min(), ""};
@@ -72,34 +99,6 @@ std::vector<fs::path> find_traces(const ReportOptions& options) {
   }
   return runs[latest.second];
 }
-
-// A later run has the directory, or none has.
-bool is_over(const ReportOptions& options, const std::string& run) {
-  ReportOptions any = options;
-  any.run.clear();
-  return os::DirectoryLock::is_free(options.directory) ||
-         !find_traces(any).front().filename().string().starts_with(run);
-}
-
-Json json_of(const Row& row) {
-  return Json::parse(metrics::to_json(row));
-}
-
-Json json_of(const metrics::Rows& rows) {
-  Json list = Json::array();
-  for (const auto& [key, row] : rows.all()) list.push_back(json_of(row));
-  return list;
-}
-
-Json json_of(Node node) {
-  metrics::Rows& rows = node.trace.rows;
-  while (rows.all().size() > max_timeline_rows) rows.coarsen_to(rows.shift() + 1);
-  return {{"node", node.trace.node},       {"member", node.trace.member},
-          {"ranks", node.trace.own_ranks}, {"arena_bytes", node.trace.arena_bytes},
-          {"total", json_of(node.total)},  {"rows", json_of(rows)}};
-}
-
-}  // namespace
 
 Json summarize_run(const ReportOptions& options) {
   const auto files = backends::make_file_system();

@@ -15,6 +15,9 @@ struct ReportOptions {
 int report_run(const ReportOptions& options, bool as_json);
 int watch_run(const ReportOptions& options, bool as_json);
 
+// Of the run that wrote last, among those that the options allow. Throws Error if there is none.
+std::vector<std::filesystem::path> find_traces(const ReportOptions& options);
+
 // All that the page shows. Throws Error if there is no trace that can be read.
 Json summarize_run(const ReportOptions& options);
 

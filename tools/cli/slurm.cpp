@@ -11,6 +11,7 @@
 
 #include "daemon/os/error.hpp"
 #include "tools/cli/children.hpp"
+#include "tools/cli/commands.hpp"
 
 namespace offramp::cli {
 namespace {
@@ -33,12 +34,6 @@ std::vector<std::string> srun_on(const std::vector<std::string>& hosts) {
           fmt::format("--nodes={}", hosts.size()),
           fmt::format("--ntasks={}", hosts.size()),
           fmt::format("--nodelist={}", fmt::join(hosts, ","))};
-}
-
-std::string quoted_for_shell(const std::string& word) {
-  std::string text = "'";
-  for (const char c : word) text += c == '\'' ? "'\\''" : std::string(1, c);
-  return text + "'";
 }
 
 }  // namespace
