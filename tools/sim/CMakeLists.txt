@@ -4,3 +4,5 @@ offramp_module(sim
 
 add_executable(offramp-sim main.cpp)
 target_link_libraries(offramp-sim PRIVATE offramp_sim)
+
+add_subdirectory(scale)
