@@ -61,6 +61,22 @@ def test_damariss_calls_are_measured_beside_the_native_ones(sandbox):
 
 
 @pytest.mark.release_only
+def test_the_parts_on_planning_report_their_figures_and_draw_their_plots(sandbox):
+    report = report_of(sandbox, ["model", "published", "scale"], "--plots=.")
+
+    figures = report["figures"]
+    assert [row["placement"] for row in figures["model"]] == ["synchronous", "cores", "nodes"]
+    errors = [100 * abs(row["predicted_s"] / row["measured_s"] - 1) for row in figures["model"]]
+    assert [target["value"] for target in report["targets"]] == [pytest.approx(max(errors))]
+    large = {row["interval_s"]: row for row in figures["published"] if row["cores"] == 9216}
+    assert large[120]["cores_cost"] < large[120]["synchronous_cost"]
+    assert large[480]["cores_cost"] > large[480]["synchronous_cost"]
+    assert all(row["memory_MB"] >= row["median_memory_MB"] > 0 for row in figures["scale"])
+    plots = {path.name: path.read_text() for path in sandbox.dir.iterdir()}
+    assert len(plots) == 3 and "per-node, uneven" in plots["planning-scale.svg"]
+
+
+@pytest.mark.release_only
 def test_every_part_on_several_nodes_reports_its_targets_and_leaves_no_files(sandbox):
     report = report_of(sandbox, ["staging", "one-file", "slots", "crowd"])
 

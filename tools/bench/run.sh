@@ -4,7 +4,7 @@ set -euo pipefail
 source "$(dirname "$0")/../common.sh"
 
 install_packages demo bench
-install_python numpy h5py
+install_python numpy h5py matplotlib
 
 tree=$root/build/bench
 bench() { PYTHONPATH=$root/tools/bench "$venv/bin/python" -m offramp_bench --build "$tree" "$@"; }
@@ -26,7 +26,7 @@ say "Building in $tree"
 configure -B "$tree" -G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=OFF \
   -DOFFRAMP_BENCH_ADIOS2="$adios2"
 build "$tree" offrampd offramp_command bench_writers bench_readers bench_codecs bench_nodes heat \
-  lammps_atoms bench_filter particles
+  lammps_atoms bench_filter particles offramp-scale
 
 say "Measuring: leave the machine alone until it ends"
 bench "$@"

@@ -17,9 +17,11 @@ from . import (
     drain,
     filtering,
     footprint,
+    model,
     one_file,
     particles,
     pushed,
+    scale,
     slots,
     staging,
     stream,
@@ -30,7 +32,8 @@ from .report import Findings, table, targets_table
 from .workloads import WORKLOADS
 
 PARTS = ["wait", "drain", "footprint", "codecs", "staging", "one-file", "slots", "crowd"]
-PARTS += ["stream", "pushed", "filter", "particles", "damaris"]
+PARTS += ["stream", "pushed", "filter", "particles", "damaris", "model", "published"]
+ASKED_PARTS = ["scale"]  # only by name
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,7 +43,12 @@ def parse_arguments() -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--part", action="append", choices=PARTS, help="run only this part; may be repeated")
+    add(
+        "--part",
+        action="append",
+        choices=PARTS + ASKED_PARTS,
+        help="run only this part; may be repeated",
+    )
     add(
         "--workload",
         action="append",
@@ -57,13 +65,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--directory", type=Path, help="where to write (default: in the build tree)")
     add("--fio-engine", default="io_uring", metavar="NAME", help="for where io_uring is blocked")
     add("--quick", action="store_true", help="tiny sizes: checks the benchmark, not the speed")
+    add("--plots", type=Path, metavar="DIRECTORY", help="draw the plots of docs/planning.md there")
     add("--json", action="store_true", help="print JSON in place of tables")
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rounds is not None and options.rounds < 1:
         parser.error(f"--rounds must be 1 or more, not {options.rounds}")
-    if options.directory and not options.directory.is_dir():
-        parser.error(f"--directory: {options.directory} is not a directory")
+    for flag, path in ("--directory", options.directory), ("--plots", options.plots):
+        if path and not path.is_dir():
+            parser.error(f"{flag}: {path} is not a directory")
     return options
 
 
@@ -96,10 +106,21 @@ def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findin
         return particles.measure(machine, rounds or 3, options.quick)
     if part == "pushed":
         return pushed.measure(machine, options.quick)
+    if part == "scale":
+        return scale.measure(machine, options.quick)
+    if part == "model":
+        return model.measure(machine, rounds or 3, options.quick)
+    if part == "published":
+        return model.published(machine)
     return footprint.measure(machine, chosen, idle_s=0.05 if options.quick else 2)
 
 
 def show(machine: Machine, found: dict[str, Findings], options: argparse.Namespace) -> None:
+    if options.plots:
+        from . import plots  # matplotlib takes a while to load
+
+        for part, findings in found.items():
+            plots.save(part, findings.figures, options.plots)
     targets = [target for findings in found.values() for target in findings.targets]
     if options.json:
         report = {
@@ -129,7 +150,7 @@ def main() -> None:
                 *two_cores(),
                 environment={"OFFRAMP_RUNTIME_DIR": runtime} | dict(os.environ),
             )
-            parts = [part for part in PARTS if part in (options.part or PARTS)]
+            parts = [part for part in PARTS + ASKED_PARTS if part in (options.part or PARTS)]
             show(machine, {part: run_part(part, machine, options) for part in parts}, options)
     except (BenchError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"benchmark: {error}")

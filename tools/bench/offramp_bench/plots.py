@@ -1,0 +1,76 @@
+"""The plots of docs/planning.md."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from .model import PLACEMENTS
+from .report import Row
+from .scale import LAYOUTS
+
+MARKERS = "osD^"
+
+
+def column(rows: Sequence[Row], key: str, **chosen: object) -> list[Any]:
+    return [row[key] for row in rows if all(row[k] == value for k, value in chosen.items())]
+
+
+def plot_scale(figure: Figure, rows: Sequence[Row]) -> None:
+    figure.suptitle("Simulated: the busiest daemon, with 128 ranks a node and 2 MiB a rank")
+    panels = {
+        "letters": "letters in a step",
+        "memory_MB": "memory, MB",
+        "step_s": "processor time in a step, s",
+    }
+    for axes, (key, title) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        for layout, marker in zip(LAYOUTS, MARKERS, strict=True):
+            points = (column(rows, name, layout=layout) for name in ("nodes", key))
+            axes.loglog(*points, marker=marker, fillstyle="none", label=layout)
+        axes.set(title=title, xlabel="nodes")
+    figure.axes[0].legend()
+
+
+def plot_model(figure: Figure, rows: Sequence[Row]) -> None:
+    figure.suptitle("Run time: measured (bars, with the range of the rounds) and predicted")
+    axes = figure.subplots()
+    for i, row in enumerate(rows):
+        measured, least, most, predicted = (
+            float(row[f"{key}_s"] or 0) for key in ("measured", "least", "most", "predicted")
+        )
+        number = PLACEMENTS.index(str(row["placement"]))
+        x = i + i // 3
+        label = str(row["placement"]) if i < len(PLACEMENTS) else None
+        spread = [[measured - least], [most - measured]]
+        axes.bar(x, measured, yerr=spread, color=f"C{number}", alpha=0.6, label=label)
+        axes.plot(x + 0.2, predicted, "kD", label="predicted" if i == 0 else None)
+    cases = column(rows, "case", placement="cores")
+    axes.set_xticks([4 * i + 1 for i in range(len(cases))], cases)
+    axes.set(ylabel="seconds")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def plot_published(figure: Figure, rows: Sequence[Row]) -> None:
+    figure.suptitle("Modelled: 9,216 cores, 24 MB a rank, 13.1 GB/s with slots and 9.7 without")
+    axes = figure.subplots()
+    intervals_s = column(rows, "interval_s", cores=9216)
+    for placement, marker in zip(PLACEMENTS, MARKERS, strict=False):
+        costs = column(rows, f"{placement}_cost", cores=9216)
+        axes.semilogx(intervals_s, costs, marker=marker, label=placement)
+    axes.set_xticks(intervals_s, map(str, intervals_s))
+    axes.minorticks_off()
+    axes.set(xlabel="seconds of computing between steps", ylabel="node-hours / those of no output")
+    axes.legend()
+
+
+def save(part: str, rows: Sequence[Row], directory: Path) -> None:
+    plotters = {"scale": plot_scale, "model": plot_model, "published": plot_published}
+    if part not in plotters:
+        return
+    # The same figures give the same file.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": part, "font.size": 9}):
+        figure = Figure(figsize=(9, 3.2), layout="constrained")
+        plotters[part](figure, rows)
+        figure.savefig(directory / f"planning-{part}.svg", metadata={"Date": None, "Creator": None})
