@@ -239,12 +239,13 @@ struct Reply {
 
 }  // namespace message
 
-using Message = std::variant<message::View, message::Beat, message::Gathered, message::Counted,
-                             message::Agreed, message::Settled, message::Fired, message::Hurry,
-                             message::End, message::Assign, message::Carry, message::Reserved,
-                             message::Reserve, message::Done, message::Pressed, message::Signalled,
-                             message::Summed, message::Steer, message::Keep, message::Refine,
-message::Refined, message::Crowded, message::Departed, message::Bundle>;
+using Message =
+    std::variant<message::View, message::Beat, message::Gathered, message::Counted, message::Agreed,
+                 message::Settled, message::Fired, message::Hurry, message::End, message::Assign,
+                 message::Carry, message::Reserved, message::Reserve, message::Done,
+                 message::Pressed, message::Signalled, message::Summed, message::Steer,
+                 message::Keep, message::Refine, message::Refined, message::Crowded,
+                 message::Departed, message::Bundle>;
 
 struct Envelope {
   static constexpr MemberId everyone = UINT32_MAX;

@@ -78,8 +78,8 @@ class Team {
 
   void archive(auto& each) {
     each(tree_, absences_, own_absence_, comebacks_, life_count_, suspects_, margin_, children_,
-         neighbours_, inbox_, answers_, has_changed_, lost_at_end_, departed_, last_beat_s_, woke_s_,
-         laggard_, own_figures_, figures_, has_moved_below_, has_moved_above_,
+         neighbours_, inbox_, answers_, has_changed_, lost_at_end_, departed_, last_beat_s_,
+         woke_s_, laggard_, own_figures_, figures_, has_moved_below_, has_moved_above_,
          has_heard_of_progress_);
   }
 

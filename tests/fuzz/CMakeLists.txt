@@ -1,4 +1,7 @@
 # tools/fuzz.sh builds this with the fuzz preset. Other builds only know it, for clang-tidy.
+if(NOT TARGET offramp_damaris_model)
+  return()
+endif()
 add_executable(offramp-fuzz EXCLUDE_FROM_ALL
   clients.cpp daemon.cpp main.cpp peers.cpp stored.cpp text.cpp)
 offramp_unite(offramp-fuzz)
@@ -11,6 +14,7 @@ offramp_module(fuzzed
 set_target_properties(offramp_fuzzed PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 
 target_link_libraries(offramp-fuzz PRIVATE
-  offramp_fuzzed offramp_codecs offramp_hdf5 offramp_http offramp_trace)
+  offramp_fuzzed offramp_codecs offramp_damaris_model offramp_hdf5 offramp_http offramp_place
+  offramp_trace)
 target_link_options(offramp-fuzz PRIVATE -fsanitize=fuzzer)
 target_compile_definitions(offramp-fuzz PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")

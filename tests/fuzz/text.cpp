@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <sstream>
 
+#include "client/damaris/model/native.hpp"
 #include "daemon/config/describe.hpp"
 #include "daemon/config/load.hpp"
 #include "daemon/config/size.hpp"
@@ -16,6 +18,7 @@
 #include "proto/expression.hpp"
 #include "proto/names.hpp"
 #include "tests/fuzz/parsers.hpp"
+#include "tools/place/traffic.hpp"
 
 namespace offramp::fuzz {
 namespace {
@@ -154,6 +157,32 @@ void read_allocation(std::string_view text) {
   expect(slurm::expand_hosts(kept.at("SLURM_JOB_NODELIST")) == hosts, "only the last host goes");
 }
 
+// After a NUL comes the TOML file beside it.
+void read_damaris(std::string_view text) {
+  const damaris::Model model = damaris::read_xml(proto::take_item(text, '\0'), "sim.xml");
+  const damaris::Additions additions = damaris::read_additions({"sim.toml", std::string(text)}, "");
+  load_text(damaris::native_config(model, additions, std::nullopt).text);
+  load_text(damaris::native_config(model, additions, damaris::Job{{0, 0, 1}}).text);
+}
+
+Seeds damaris_seeds() {
+  const std::string xml = source_file("tests/damaris/sample.xml");
+  return {xml, xml + '\0' + "[damaris]\none_file = true\n[output]\ncompress = 'deflate'"};
+}
+
+void read_matrix(std::string_view text) {
+  constexpr std::uint32_t size = 3;
+  std::istringstream stream{std::string(text)};
+  for (const place::Flow& flow : place::read_matrix(stream, "traffic", size, size)) {
+    expect(flow.from < size && flow.to < size && flow.bytes > 0, "a flow lies in its matrix");
+  }
+}
+
+Seeds matrix_seeds() {
+  return {"0 1 5e6\n2 0 12\n", "0,1,2\n3,0,5\n6,7,0\n", "# POINT TO POINT\nE\t0\t1\t64 bytes\n",
+          "%%MatrixMarket matrix coordinate real symmetric\n3 3 1\n2 1 8.5\n"};
+}
+
 // Over loopback, to a server of this process.
 void read_request(std::string_view text) {
   static metrics::HttpServer server;
@@ -219,6 +248,8 @@ std::vector<Parser> text_parsers() {
              "SLURM_JOB_NODELIST=n[08-10],r[1-2]c[3,5]\nSLURM_JOB_CPUS_PER_NODE=4(x6),2\n"
              "SLURM_TASKS_PER_NODE=2(x3),1(x4)\nSLURM_NTASKS=10\nSLURM_CPUS_PER_TASK=2"};
        }},
+      {"damaris", read_damaris, damaris_seeds},
+      {"matrix", read_matrix, matrix_seeds},
       {"http", read_request,
        [] { return Seeds{"GET /metrics?token=1 HTTP/1.1\r\nHost: localhost\r\n\r\n"}; }},
   };
