@@ -10,7 +10,7 @@ namespace offramp::proto {
 // under one version; anything else needs a new one.
 inline constexpr std::uint32_t protocol_version = 1;
 // The peer protocol: peer.fbs and daemon/peers/link.hpp. The same holds.
-inline constexpr std::uint32_t peer_protocol_version = 2;
+inline constexpr std::uint32_t peer_protocol_version = 1;
 inline constexpr int file_format_version = 1;
 inline constexpr int manifest_format_version = 1;
 

@@ -19,7 +19,7 @@ static unsigned long most_calls;
 static long next_moment;
 static atomic_long moments_left;
 
-/* Every fourth lives for longer, so that the keeper does not find that they keep dying. */
+/* Every fourth lives for longer, so that later parts of a run have deaths too. */
 static void before_fork(void) {
   const unsigned long moments = 2 * most_calls;
   unsigned state = (unsigned)(seed++ * 2654435761U);

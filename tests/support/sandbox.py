@@ -114,7 +114,7 @@ class Sandbox:
     def kill_daemon(self, worker):
         """For good: its keeper first."""
         keeper = int(stat(worker)[1])
-        if keeper in self.processes():
+        if Path(f"/proc/{keeper}/comm").read_text() == "offrampd\n":
             os.kill(keeper, signal.SIGKILL)
         os.kill(worker, signal.SIGKILL)
 

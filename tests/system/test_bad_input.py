@@ -334,7 +334,10 @@ def answers_to(sandbox, *packets):
         answers = b""
         for packet in packets:
             connection.send(packet)
-            answers += connection.recv(2**17)
+            try:
+                answers += connection.recv(2**17)
+            except ConnectionResetError:  # which is told once, ahead of the last answer
+                answers += connection.recv(2**17)
         return answers
 
 

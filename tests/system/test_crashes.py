@@ -308,7 +308,8 @@ def test_when_every_process_is_killed_no_memory_is_left_and_the_next_run_starts(
                 maps = [line.split() for line in Path(f"/proc/{pid}/maps").read_text().splitlines()]
                 shared = {words[5] for words in maps if words[1] == "rw-s"}
                 assert "/memfd:offramp-arena" in shared
-                assert all(name.startswith(("/memfd:", "anon_inode:")) for name in shared), shared
+                nameless = ("/memfd:", "anon_inode:", "/dev/zero")
+                assert all(name.startswith(nameless) for name in shared), shared
             kill_daemon(sandbox)
             job.kill()
     assert not list(Path("/dev/shm").glob("*offramp*"))

@@ -55,7 +55,9 @@ def test_a_reservoir_simulators_output_is_the_same_on_one_client_and_on_three(sa
         assert len(values) == 53
         np.testing.assert_allclose(values, 2000 + centres[:, 0] - 0.5)
     for i in range(3):
-        sandbox.run("h5diff", f"one/field_It{i}.h5", f"three/field_It{i}.h5")
+        # What is set aside for the XDMF file numbers the mesh's nodes rank by rank.
+        files = [f"{folder}/field_It{i}.h5" for folder in ("one", "three")]
+        sandbox.run("h5diff", "--exclude-path", "/_offramp", *files)
 
 
 @pytest.mark.parametrize("mode", ["FilePerCore", "Collective"])

@@ -110,7 +110,7 @@ def test_drain_all_ends_every_daemon(sandbox):
         assert drain(sandbox, "--all")["daemons"] == 2
         wait_until(lambda: not sandbox.daemons(), "the daemons to leave")
     with started_daemon(sandbox, env=JOB) as daemon:
-        daemon.kill()
+        sandbox.kill_daemon(daemon.worker)
     assert "the daemon has died" in drain(sandbox, "--all", status=1)["error"]
     assert drain(sandbox, "--all")["daemons"] == 0
     drain(sandbox, "--job", "4711", status=1)

@@ -216,7 +216,8 @@ def run_with_mortal_workers(sandbox, seed, record_property):
         return {
             "LD_PRELOAD": str(sandbox.bin.parent / "lib/libmortal.so"),
             "ASAN_OPTIONS": sandbox.env["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-            "MORTAL": f"{100 * seed + 30 * number} 12 {150 if number == 0 else 400}",
+            # At the eighth death in a row with no step settled, a keeper gives up.
+            "MORTAL": f"{100 * seed + 30 * number} 7 {150 if number == 0 else 400}",
         }
 
     with plan.daemons(sandbox, env), cluster(sandbox, plan.nodes, plan.config) as job:

@@ -216,8 +216,13 @@ def test_logs_picks_by_job_and_level_and_follows_a_rotation(sandbox):
         with started_daemon(sandbox) as other:
             pass
     assert sandbox.offramp("logs").stdout == sandbox.log()
-    assert {line["pid"] for line in logs()} == {seventh.pid, other.pid}
-    assert {line["pid"] for line in logs("--job", "7")} == {seventh.pid}
+    assert {line["pid"] for line in logs("--job", "7")} == {seventh.pid, seventh.worker}
+    assert {line["pid"] for line in logs()} == {
+        seventh.pid,
+        seventh.worker,
+        other.pid,
+        other.worker,
+    }
     assert logs("-n", "2") == logs()[-2:]
     assert "step 3 of output 'sim' is partial" in logs("--level", "error")[0]["text"]
     assert "nothing of job 8" in sandbox.offramp("logs", "--job", "8", check=False).stderr

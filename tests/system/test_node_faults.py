@@ -139,7 +139,7 @@ def test_sources_turn_to_another_stager_and_then_write_for_themselves(sandbox, h
         stagers = [pid for node, pid in sorted(pids(sandbox).items()) if "stager" in node]
         try:
             for step, pid in enumerate(stagers):
-                os.kill(pid, how)
+                sandbox.kill_daemon(pid) if how == signal.SIGKILL else os.kill(pid, how)
                 field.step(step)
                 job.each(lambda rank: rank.flush(-1.0))
         finally:
@@ -196,16 +196,16 @@ def test_a_daemon_that_cannot_start_or_falls_silent_at_open_is_named(sandbox):
         cluster(sandbox, "ab", config, open=False) as job,
     ):
         # The stager has answered, and is stopped while the ranks are held up by node b.
-        with stopped(late.pid):
+        with stopped(late.worker):
             opening = job.later(
                 job.all_fail, lambda rank: rank.open("sim", job.config), DAEMON, "node s", "silent"
             )
             wait_until(lambda: list(place.glob("*.card")), "the stager's card")
-            os.kill(stager.pid, signal.SIGSTOP)
+            os.kill(stager.worker, signal.SIGSTOP)
         try:
             opening.result()
         finally:
-            os.kill(stager.pid, signal.SIGCONT)
+            os.kill(stager.worker, signal.SIGCONT)
 
 
 def test_a_directory_that_one_node_does_not_share_is_found_at_open(sandbox):

@@ -228,7 +228,7 @@ def test_a_plugin_is_on_its_daemons_cores_and_dies_with_it(sandbox, in_c):
         assert f"PPid:\t{daemon}\n" in Path(f"/proc/{pid}/status").read_text()
         threads = Path(f"/proc/{daemon}/task").iterdir()
         assert os.sched_getaffinity(pid) in [os.sched_getaffinity(int(t.name)) for t in threads]
-        os.kill(daemon, signal.SIGKILL)
+        sandbox.kill_daemon(daemon)
         wait_until(lambda: not is_running(pid), "the plugin to die")
         job.kill()
 

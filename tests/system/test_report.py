@@ -209,7 +209,7 @@ def test_a_killed_daemon_is_a_warning_and_no_step_on_the_axis_is_negative(sandbo
         field.step(1000)
         wait_until(lambda: list(sandbox.dir.glob("sim-output/traces/*.json")), "a trace")
         wait_until(lambda: report(sandbox)["total"]["durable"] == 2, "the trace to be renewed")
-        daemon.kill()
+        sandbox.kill_daemon(daemon.worker)
         daemon.wait()
         job.kill()
     summary = report(sandbox)

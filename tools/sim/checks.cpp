@@ -138,7 +138,9 @@ void judge_agreement(World& world) {
       world.breach(fmt::format("n{} and n{} see global events in different orders", first.member,
                                node.member));
     }
-    if (node.losses.empty() && node.ended->tally != first.ended->tally) {
+    // A stager holds no step, so none is settled for it again after a change of epoch.
+    const bool has_heard_all = node.losses.empty() && (!node.ranks.empty() || world.cards.empty());
+    if (has_heard_all && node.ended->tally != first.ended->tally) {
       world.breach(
           fmt::format("n{} and n{} disagree on the steps' outcomes", first.member, node.member));
     }

@@ -63,6 +63,7 @@ void Node::revive(const Actions& undone) {
                         std::is_same_v<Undone, action::RunEnded> ||
                         std::is_same_v<Undone, action::RunForgotten> ||
                         std::is_same_v<Undone, action::Log> ||
+                        std::is_same_v<Undone, action::Leased> ||
                         std::is_same_v<Undone, action::Relocate>) {
             this->act(one);
           }

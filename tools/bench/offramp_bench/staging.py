@@ -1,6 +1,7 @@
 """The part "staging": how fast a stager pulls steps, beside a bare loop of fi_read."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import time
@@ -54,8 +55,7 @@ def stager_for(machine: Machine, directory: Path, kept: str) -> Iterator["subpro
         try:
             yield process
         finally:
-            process.send_signal(signal.SIGCONT)
-            process.terminate()
+            process.terminate()  # which also wakes a worker that is stopped
 
 
 def run_staging(machine: Machine, workload: Workload) -> Transfer:
@@ -68,19 +68,20 @@ def run_staging(machine: Machine, workload: Workload) -> Transfer:
     with machine.empty_directory() as directory, stager_for(machine, directory, kept) as stager:
         with started(machine, contender, workload, directory) as solver:
             both = Daemon(machine.worker_pids())
+            (worker,) = [d["pid"] for d in machine.statuses() if d["keeper_pid"] == stager.pid]
             # The first burst grows the arena, and makes the connections.
             for _ in range(1 + BURSTS):
                 # Held until the burst is in the arena, or the rank would compete for the cores.
-                stager.send_signal(signal.SIGSTOP)
+                os.kill(worker, signal.SIGSTOP)
                 before_s = both.cpu_s()
                 solver.steps(workload.steps, 0)
                 began_s = time.monotonic()
-                stager.send_signal(signal.SIGCONT)
+                os.kill(worker, signal.SIGCONT)
                 flush = solver.flush()
                 spans.append((flush.began_s + flush.held_s - began_s, both.cpu_s() - before_s))
             solver.steps(1, 0)
             solver.flush()
-            (run,) = next(d["runs"] for d in machine.statuses() if d["pid"] == stager.pid)
+            (run,) = next(d["runs"] for d in machine.statuses() if d["pid"] == worker)
         if run["peers"]["pulled_bytes"] < solver.steps_asked * workload.step_bytes:
             raise BenchError(f"the stager pulled only {run['peers']['pulled_bytes']} bytes")
         verify.hdf5_step(directory, workload, last_step)
