@@ -20,7 +20,7 @@ target_compile_definitions(offramp PRIVATE
 foreach(target offramp offramp_copy)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(${target} PRIVATE
-    -fno-exceptions -fno-rtti -fno-semantic-interposition -U_GLIBCXX_ASSERTIONS)
+    -fno-exceptions -fno-rtti -fno-semantic-interposition -ffunction-sections -U_GLIBCXX_ASSERTIONS)
 endforeach()
 offramp_unite(offramp)
 # -O3 inlines FlatBuffers' builder at every message, which doubles the library. Only handing a
@@ -31,7 +31,7 @@ if(NOT OFFRAMP_SANITIZE)
   target_link_options(offramp PRIVATE LINKER:-z,defs)
 endif()
 # -z now: symbols are bound at load, not in the first step.
-target_link_options(offramp PRIVATE LINKER:--as-needed LINKER:-z,now
+target_link_options(offramp PRIVATE LINKER:--as-needed LINKER:--gc-sections LINKER:-z,now
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/offramp.map)
 set_target_properties(offramp PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/offramp.map)

@@ -13,12 +13,14 @@ def simulate(sandbox, *words):
     return *map(json.loads, result.stdout.splitlines()), result.stderr
 
 
+@pytest.mark.release_only
 @pytest.mark.parametrize("layout", [[], ["per-node", "compressed"]])
 def test_no_daemon_has_more_letters_for_more_nodes(sandbox, layout):
     few, many = (simulate(sandbox, nodes, 2, 1, *layout)[1] for nodes in (20, 150))
     assert few["letters"] == many["letters"] <= 5 * 9
 
 
+@pytest.mark.release_only
 def test_a_per_node_leader_hears_of_nodes_and_not_of_ranks(sandbox):
     few, many = (simulate(sandbox, 12, ranks, 3, "per-node")[0] for ranks in (2, 64))
     # A rank's number takes four bytes, to say that it has ended the step.
@@ -26,6 +28,7 @@ def test_a_per_node_leader_hears_of_nodes_and_not_of_ranks(sandbox):
     assert many["metadata_bytes"] == few["metadata_bytes"]
 
 
+@pytest.mark.release_only
 @pytest.mark.long
 def test_the_leader_names_the_layout_that_holds_once_a_step_is_too_large(sandbox):
     warnings = simulate(sandbox, 80, 128, 100)[2]

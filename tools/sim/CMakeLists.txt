@@ -5,4 +5,7 @@ offramp_module(sim
 add_executable(offramp-sim main.cpp)
 target_link_libraries(offramp-sim PRIVATE offramp_sim)
 
-add_subdirectory(scale)
+# It counts the heap, which the sanitizers keep to themselves.
+if(NOT OFFRAMP_SANITIZE)
+  add_subdirectory(scale)
+endif()

@@ -138,9 +138,12 @@ void judge_agreement(World& world) {
       world.breach(fmt::format("n{} and n{} see global events in different orders", first.member,
                                node.member));
     }
-    // A stager holds no step, so none is settled for it again after a change of epoch.
-    const bool has_heard_all = node.losses.empty() && (!node.ranks.empty() || world.cards.empty());
-    if (has_heard_all && node.ended->tally != first.ended->tally) {
+    // After a comeback only those who have a part in a step are told its outcome again.
+    const bool agrees =
+        world.cards.empty()
+            ? node.ended->tally == first.ended->tally
+            : std::ranges::equal(node.ended->tally, first.ended->tally, std::less_equal());
+    if (node.losses.empty() && !agrees) {
       world.breach(
           fmt::format("n{} and n{} disagree on the steps' outcomes", first.member, node.member));
     }

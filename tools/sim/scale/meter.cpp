@@ -71,8 +71,6 @@ PacketCost measure_packets() {
 
 }  // namespace offramp::scale
 
-// The sanitizers have their own, and with them the heaps stay empty.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 [[gnu::noinline]] void* operator new(std::size_t size_bytes) {
   void* block = std::malloc(std::max<std::size_t>(size_bytes, 1));
   if (block == nullptr) throw std::bad_alloc();
@@ -88,4 +86,3 @@ PacketCost measure_packets() {
 void operator delete(void* block, std::size_t /*size_bytes*/) noexcept {
   operator delete(block);
 }
-#endif
