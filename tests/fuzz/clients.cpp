@@ -121,7 +121,11 @@ class Script {
     then(tag, {packet.begin(), packet.end()});
   }
 
-  void ask(char rank, int slot, std::int64_t step, std::uint64_t size_bytes = 4096) {
+  void define(char rank, const char* name, std::uint8_t type, std::uint8_t ndims,
+              std::uint32_t flags) {
+    say(rank, wire::CreateDefine, name, type, ndims, flags);
+  }
+  void ask(char rank, std::uint16_t slot, std::int64_t step, std::uint64_t size_bytes = 4096) {
     say(rank, wire::CreateAsk, wire::Purpose::write, slot, size_bytes, size_bytes, step, 0.5, 1);
   }
   void hand_over(char rank, std::int64_t step, const std::vector<wire::Block>& blocks,
@@ -195,9 +199,9 @@ void add_questions(Script& script) {
 void add_ghosts_and_index(Script& script) {
   for (const char rank : {from_rank_0, from_rank_1}) {
     const std::int64_t first = rank - from_rank_0;
-    script.say(rank, wire::CreateDefine, "g/joined", float64, 2, 0);
-    script.say(rank, wire::CreateDefine, "own", int64, 1, flag_per_rank | flag_constant);
-    script.say(rank, wire::CreateDefine, "note", static_cast<std::uint8_t>(Type::text), 0, 0);
+    script.define(rank, "g/joined", float64, 2, 0);
+    script.define(rank, "own", int64, 1, flag_per_rank | flag_constant);
+    script.define(rank, "note", static_cast<std::uint8_t>(Type::text), 0, 0);
     script.ask(rank, 0, 0);
     script.then(values, output::bytes_of(Dims{first, first + 2}));
     script.hand_over(rank, -1, {{0, 0, 0, wire::Form::index}, {64, 2, 0, wire::Form::replaces}},
@@ -212,9 +216,9 @@ void add_ghosts_and_index(Script& script) {
 
 void add_meshes(Script& script) {
   const char rank = from_rank_0;
-  script.say(rank, wire::CreateDefine, "xy", float64, 2, 0);
-  script.say(rank, wire::CreateDefine, "cells", int64, 1, 0);
-  script.say(rank, wire::CreateDefine, "types", int64, 1, 0);
+  script.define(rank, "xy", float64, 2, 0);
+  script.define(rank, "cells", int64, 1, 0);
+  script.define(rank, "types", int64, 1, 0);
   script.say(rank, wire::CreateDefineMesh, "grid", 1, Reals{0, 0}, Reals{1, 2}, Names{}, "", "", "",
              0, false, 0);
   script.say(rank, wire::CreateDefineMesh, "net", 4, Reals{}, Reals{}, Names{"xy"}, "cells",

@@ -22,9 +22,9 @@ import offramp
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 RELEASES = sorted(FIXTURES.iterdir(), key=lambda path: [int(n) for n in path.name.split(".")])
-STEPS = {"plain": [0, 3, 5], "partial": [0]} | dict.fromkeys(
-    ["deflate", "zstd", "zfp", "nodes"], [0]
-)
+STEPS = {"plain": [0, 3, 5]} | {
+    name: [0] for name in ["partial", "deflate", "zstd", "zfp", "nodes"]
+}
 
 
 def field(step):

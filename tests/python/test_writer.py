@@ -1,8 +1,6 @@
 """Run and Variable with the real library and daemon, read back with h5py."""
 
-import os
 import re
-import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

@@ -1,9 +1,7 @@
 """When a rank, the daemon or the storage fails, nobody hangs and nothing is lost in silence."""
 
 import contextlib
-import os
 import shutil
-import signal
 from pathlib import Path
 
 import numpy as np

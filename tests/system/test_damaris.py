@@ -329,7 +329,8 @@ def test_a_script_gets_its_variables_blocks(sandbox):
         """import json
 def main(data):
     data = data["iteration_data"]
-    seen = {name: dict(data[name], numpy_data={k: v.tolist() for k, v in data[name]["numpy_data"].items()})
+    lists = lambda arrays: {key: array.tolist() for key, array in arrays.items()}
+    seen = {name: dict(data[name], numpy_data=lists(data[name]["numpy_data"]))
             for name in data if name != "iteration"}
     json.dump(seen, open(f"seen-{data['iteration']}.json", "w"))
 if __name__ == "__main__":

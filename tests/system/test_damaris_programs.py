@@ -161,9 +161,11 @@ def test_fortran_reverses_layouts_but_not_positions(sandbox, prefix, interface):
     flags = shlex.split(sandbox.run("pkg-config", "--cflags", "--libs", "damaris", env=env).stdout)
     sandbox.run("mpif90.openmpi", interface, PROGRAMS / "ocean.F90", "-o", "ocean", *flags)
     data = """<parameter name="nx" type="integer" value="1"/>
-        <layout name="tile" type="double" dimensions="nx + 2, 2" global="2 * nx, 4" ghosts="1:1, 0:0"/>
+        <layout name="tile" type="double" dimensions="nx + 2, 2" global="2 * nx, 4"
+                ghosts="1:1, 0:0"/>
         <layout name="pair" type="real" dimensions="2"/>
-        <variable name="depth" layout="tile" store="s"/><variable name="salt" layout="pair" store="t"/>"""
+        <variable name="depth" layout="tile" store="s"/>
+        <variable name="salt" layout="pair" store="t"/>"""
     library = sandbox.bin.parent / "lib/libdamaris_actions.so"
     more = f'<actions><event name="tide" action="from_library" library="{library}"/></actions>'
     xml = simulation(data, store() + store("t", "FilePerCore"), domains=2, more=more)

@@ -1,8 +1,5 @@
 """offramp_signal: when an event of each scope fires, and where."""
 
-import os
-import signal
-
 from support.nodes import cluster, pids, runs
 from support.ranks import ARGUMENT, Job, fails
 from support.sandbox import wait_until

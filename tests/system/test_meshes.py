@@ -1,10 +1,8 @@
 """Every kind of mesh, as VTK's XDMF reader sees it: points, cells and values."""
 
 import contextlib
-import os
 import re
 import shutil
-import signal
 from dataclasses import dataclass
 
 import numpy as np

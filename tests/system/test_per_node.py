@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import sys
 import zlib
 from pathlib import Path

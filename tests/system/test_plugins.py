@@ -1,7 +1,6 @@
 """Users' plugins in C, on real daemons. They are in tests/plugins/plugins.c."""
 
 import os
-import signal
 import subprocess
 from pathlib import Path
 

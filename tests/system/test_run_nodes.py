@@ -1,9 +1,7 @@
 """`offramp run` with ranks and stagers on other nodes than its own."""
 
 import json
-import os
 import shlex
-import signal
 
 import pytest
 from support.daemons import stalled

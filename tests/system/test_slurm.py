@@ -284,9 +284,10 @@ def test_the_epilog_keeps_its_deadline_and_the_user_is_told_of_the_loss(cluster,
 def test_a_death_is_told_though_a_successor_and_the_working_directory_hide_it(cluster, ann):
     flags = [*TWO_CORES, "--nodes=1", "--offramp-cores=1"]
     with ann.job(None, ann.sbatch(*flags), open=False) as job:
-        number, first = job_id(job), ann.status()["pid"]
-        ann.kill_daemon(first)
-        wait_until(lambda: has_ended(first), "the daemon to die")
+        number, status = job_id(job), ann.status()
+        first = status["keeper_pid"]
+        ann.kill_daemon(status["pid"])
+        wait_until(lambda: has_ended(first) and has_ended(status["pid"]), "the daemon to die")
         job.open()
         write_step(job)
         assert ann.status()["arena"]["bytes"] == 64 << 20

@@ -107,7 +107,7 @@ def test_the_daemon_that_drain_activates_passes_on_a_loss_and_a_death(sandbox):
     with started_daemon(sandbox) as daemon:
         assert sandbox.status()["keeper_pid"] == daemon.pid
         sandbox.kill_daemon(daemon.worker)
-    assert f"the daemon has died (process {daemon.worker})" in drain()
+    assert f"the daemon has died (process {daemon.pid})" in drain()
 
 
 def test_a_socket_of_the_wrong_kind_is_refused(sandbox):
