@@ -40,8 +40,9 @@ Run::Pending* Run::find_or_open(std::int64_t number, double time) {
   Pending& pending = steps_[number];
   if (pending.step == nullptr) {
     pending.step = std::make_shared<Step>(Step{number, time, policy_.rank_count});
-    pending.unsettled = outputs;
   }
+  // A rank that dies while it waits for a change opens its step before the change holds.
+  pending.unsettled |= outputs;
   return &pending;
 }
 

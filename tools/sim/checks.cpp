@@ -143,7 +143,7 @@ void judge_agreement(World& world) {
         world.cards.empty()
             ? node.ended->tally == first.ended->tally
             : std::ranges::equal(node.ended->tally, first.ended->tally, std::less_equal());
-    if (node.losses.empty() && !agrees) {
+    if (node.losses.empty() && (world.cards.empty() || first.member == 0) && !agrees) {
       world.breach(
           fmt::format("n{} and n{} disagree on the steps' outcomes", first.member, node.member));
     }

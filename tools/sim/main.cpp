@@ -1,8 +1,10 @@
 // offramp-sim FIRST_SEED [COUNT]: runs a random scenario for each seed, and names those that break
 // a rule. A single seed also prints the daemons' logs.
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <charconv>
+#include <csignal>
 #include <cstring>
 
 #include "tools/sim/world.hpp"
@@ -13,6 +15,13 @@ using namespace offramp::sim;
 
 constexpr std::size_t max_told = 3;
 
+// The core aborts when it breaks a rule of its own.
+std::string last_words;
+
+void say_last_words(int /*signal*/) {
+  std::ignore = write(STDOUT_FILENO, last_words.data(), last_words.size());
+}
+
 bool read_number(const char* text, std::uint64_t& number) {
   const char* end = text + std::strlen(text);
   const auto [stop, error] = std::from_chars(text, end, number);
@@ -20,6 +29,7 @@ bool read_number(const char* text, std::uint64_t& number) {
 }
 
 bool is_clean(std::uint64_t seed, bool is_verbose) {
+  last_words = fmt::format("seed {} aborts\n", seed);
   World world(random_scenario(seed));
   world.is_verbose = is_verbose;
   if (is_verbose) fmt::print("{}\n", describe(world.scenario));
@@ -48,6 +58,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  std::signal(SIGABRT, say_last_words);
   std::uint64_t clean_count = 0;
   for (std::uint64_t i = 0; i < count; ++i) clean_count += is_clean(first + i, count == 1) ? 1 : 0;
   fmt::print("{} of {} seeds are clean\n", clean_count, count);

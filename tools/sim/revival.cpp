@@ -63,9 +63,10 @@ void Node::revive(const Actions& undone) {
                         std::is_same_v<Undone, action::RunEnded> ||
                         std::is_same_v<Undone, action::RunForgotten> ||
                         std::is_same_v<Undone, action::Log> ||
-                        std::is_same_v<Undone, action::Leased> ||
-                        std::is_same_v<Undone, action::Relocate>) {
+                        std::is_same_v<Undone, action::Leased>) {
             this->act(one);
+          } else if constexpr (std::is_same_v<Undone, action::Relocate>) {
+            lives_[one.comeback.member] = one.comeback.life;
           }
         },
         action);

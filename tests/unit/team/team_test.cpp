@@ -62,6 +62,12 @@ TEST(Simulator, ACommitThatALostLeaderGaveToSomeReachesAll) {
   EXPECT_EQ(world.nodes[1].ranks[0].changes.size(), 2U);
 }
 
+TEST(Simulator, AChangeHoldsInAStepThatAKilledRankHadOpened) {
+  World world(random_scenario(66'402));
+  world.run();
+  EXPECT_THAT(world.breaches, IsEmpty());
+}
+
 TEST(Simulator, RanksAreHeldBehindADiskThatStandsStill) {
   World world({.steps = 700,
                .interval_s = 0.002,
