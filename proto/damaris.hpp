@@ -10,7 +10,7 @@
 namespace offramp::proto::damaris {
 
 // With a rank's number after it. int32: the numbers of that rank's blocks, in the order in which it
-// wrote them. Without it they count from 0.
+// wrote them, with -1 - n for an empty block n. Without it they count from 0.
 inline constexpr std::string_view blocks_attribute = "damaris_blocks_";
 
 // Of a constant. int64: 1 if step 0 has it, so that a bare file need not.

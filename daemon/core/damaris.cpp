@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "proto/damaris.hpp"
@@ -29,16 +28,17 @@ bool stores_rank(const FileForm& form, std::uint32_t rank) {
 void add_domains(const Description& description, const std::vector<const Block*>& blocks,
                  int domains, std::vector<Dataset>& datasets) {
   const Variable& variable = *blocks[0]->variable;
-  const std::string_view numbers =
+  const std::string_view told =
       attribute_of(description, variable.name,
                    fmt::format("{}{}", proto::damaris::blocks_attribute, blocks[0]->rank));
+  std::vector<std::int32_t> numbers(told.size() / sizeof(std::int32_t));
+  told.copy(reinterpret_cast<char*>(numbers.data()), numbers.size() * sizeof(std::int32_t));
+  // What the daemon makes of a variable has its numbers, but not its empty blocks.
+  if (blocks.size() < numbers.size()) std::erase_if(numbers, [](std::int32_t n) { return n < 0; });
   std::map<std::int32_t, const Block*> by_number;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
-    auto number = static_cast<std::int32_t>(i);
-    if ((i + 1) * sizeof number <= numbers.size()) {
-      std::memcpy(&number, &numbers[i * sizeof number], sizeof number);
-    }
-    by_number[number] = blocks[i];
+    const std::int32_t number = i < numbers.size() ? numbers[i] : static_cast<std::int32_t>(i);
+    by_number[number < 0 ? ~number : number] = blocks[i];
   }
   // No block is lost if a rank has more than the config says.
   const bool is_numbered = domains > 1 || by_number.size() > 1;

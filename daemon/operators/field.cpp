@@ -8,6 +8,8 @@
 #include <numbers>
 #include <numeric>
 
+#include "proto/damaris.hpp"
+
 namespace offramp::operators {
 namespace {
 
@@ -321,7 +323,9 @@ void Field::scan(std::size_t block, const Visit& visit, const std::optional<Box>
 
 core::Notes layout_of(const Field& field, const Workbench& bench) {
   core::Notes notes = bench.notes(field.first().variable->name);
-  notes.attributes.clear();
+  std::erase_if(notes.attributes, [](const auto& attribute) {
+    return !attribute.first.starts_with(proto::damaris::blocks_attribute);
+  });
   if (field.is_entire()) return notes;
   // The subscripts may have taken a dimension of the mesh, rather than a component.
   const core::Mesh* mesh = bench.mesh_of(field.first().variable->name);

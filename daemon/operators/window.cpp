@@ -223,9 +223,17 @@ class WindowTask : public Task {
                                         checkpoint.step, reason));
   }
 
+  // Which of a Damaris program's domains the blocks are is all that layout_of keeps of attributes.
+  bool has_same_domains(const Workbench& bench) const {
+    core::Attributes earlier = notes_.attributes;
+    earlier.erase("units");
+    return layout_of(*field_, bench).attributes == earlier;
+  }
+
   // Lays the sums out for this step's blocks. False if some element's are not on this member.
   bool carry_over(Sitting& sitting) {
     if (!field_) return true;
+    if (sums_ != nullptr && !has_same_domains(sitting.bench)) return false;
     if (sums_ != nullptr && sums_->fits(sitting.bench, *field_)) {
       carried_ = sums_;
       return true;

@@ -121,6 +121,94 @@ def test_blocks_keep_their_numbers_in_any_order_and_a_variable_may_be_in_both_mo
         np.testing.assert_array_equal(files[f"sim_It{i}.h5"]["u"], np.ravel(whole))
 
 
+@pytest.mark.parametrize("orders", [[[2, 1, 0], [0, 2, 1]], [[2], [2]], [[0, 2], [2, 0]]], ids=str)
+def test_a_time_mean_follows_each_domain_whatever_the_order_of_the_calls(sandbox, orders):
+    data = """<layout name="row" type="double" dimensions="4" ghosts="1"/>
+        <variable name="u" layout="row" store="s"/>"""
+    toml = '[[analysis]]\nkind = "time-mean"\nvariable = "u"\nwindow = 2'
+    play = Play(sandbox, simulation(data, store(mode="FilePerCore"), domains=3), 1, toml)
+    (client,) = play
+    for iteration, order in enumerate(orders):
+        for block in order:
+            values = [-1, 10 * block + iteration, 100 * block, -1]
+            if iteration == 0:
+                client.write("u", values, block)
+            else:
+                client.alloc("u", values, block)
+                client.call("commit", "u", block)
+                client.call("clear", "u", block)
+        client.end()
+    found = play.run(2).files()["sim_It1_Pr0.h5"]
+    expected = {f"u/P0/B{b}": [10 * b + 1, 100 * b] for b in orders[1]}
+    expected |= {f"u_mean/P0/B{b}": [10 * b + 0.5, 100 * b] for b in orders[1]}
+    assert {name: values for name, values in found.items() if name.startswith("u")} == expected
+
+
+def test_a_time_mean_passes_over_an_empty_domain_and_starts_anew_for_another(sandbox):
+    data = """<parameter name="n" type="int" value="1"/>
+        <layout name="row" type="double" dimensions="n"/>
+        <variable name="u" layout="row" store="s"/>"""
+    toml = '[[analysis]]\nkind = "time-mean"\nvariable = "u"\nwindow = 2'
+    play = Play(sandbox, simulation(data, store(mode="FilePerCore"), domains=2), 1, toml)
+    (client,) = play
+    for iteration, full in enumerate([1, 1, 1, 0]):
+        for block in range(2):
+            client.set("n", int(block == full))
+            client.write("u", [iteration], block)
+        client.end()
+    files = play.run(2).files()
+    means = [{k: v for k, v in files[f"sim_It{i}_Pr0.h5"].items() if k[0] == "u"} for i in (1, 3)]
+    assert means[0] == {"u/P0/B0": [], "u/P0/B1": [1], "u_mean/P0/B1": [0.5]}
+    assert means[1] == {"u/P0/B0": [3], "u/P0/B1": [], "u_mean/P0/B0": [3]}
+
+
+def test_a_point_mesh_and_its_fields_are_in_the_order_of_ranks_and_domains(sandbox):
+    data = """<layout name="row" type="double" dimensions="1"/>
+        <mesh name="m" type="point"><coord name="x"/><coord name="y"/></mesh>
+        <variable name="x" layout="row" store="s"/><variable name="y" layout="row" store="s"/>
+        <variable name="q" layout="row" mesh="m" store="s"/>"""
+    play = Play(sandbox, simulation(data, domains=3), 2)
+    for client in play:
+        for name, order in {"x": [0, 1, 2], "y": [2, 1, 0], "q": [0, 2, 1]}.items():
+            for block in order:
+                client.write(name, [3 * client.number + block], block)
+        client.end()
+    found = play.run(3).files()["sim_It0.h5"]
+    assert found["x"] == found["y"] == found["q"] == list(range(6))
+
+
+def test_an_index_that_comes_after_its_variable_places_it_or_is_an_error(sandbox):
+    data = """<layout name="row" type="double" dimensions="3" global="3"/>
+        <layout name="ints" type="int" dimensions="3" global="3"/>
+        <variable name="rows" layout="ints" store="s"/>
+        <variable name="v" layout="row" select-file="rows" store="s"/>"""
+    play = Play(sandbox, simulation(data), 1)
+    (client,) = play
+    for shift, rewrites in [(0, True), (1, True), (2, True), (2, False), (0, True)]:
+        rows = np.roll(range(3), shift)
+        client.write("v", rows)
+        if rewrites:
+            client.write("rows", rows, dtype="i4")
+        client.end()
+    files = play.run(2, may_fail=True).files()
+    assert [files[f"sim_It{i}.h5"]["v"] for i in range(4)] == [[0, 1, 2]] * 4
+    assert play.codes() == [("write", Code.DATASPACE_ERROR)]
+    assert "in iteration 4, 'v' is stored by its old values" in play.stderr
+
+
+def test_what_has_no_effect_is_told(sandbox):
+    data = """<layout name="ints" type="int" dimensions="1" global="1"/>
+        <variable name="rows" layout="ints"/>
+        <variable name="v" layout="ints" select-file="rows" store="s"/>"""
+    play = Play(sandbox, simulation(data, store(mode="FilePerCore")), 1)
+    (client,) = play
+    client.write("v", [1], dtype="i4", verb="alloc")
+    client.end()
+    play.run(2)
+    assert "select-file has no effect under FilePerCore" in play.stderr
+    assert "variable 'v': block 0 of iteration 0 was never committed" in play.stderr
+
+
 def test_an_allocation_keeps_its_shape_and_its_iteration_however_late_the_commit(sandbox):
     data = ROWS + '<variable name="v" layout="row" store="s"/>'
     play = Play(sandbox, simulation(data), 1)

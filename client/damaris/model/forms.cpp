@@ -19,9 +19,19 @@ bool has_global(const Model& model, const Variable& variable) {
 }
 
 void choose_own_form(Model& model, Variable& variable) {
-  if (!is_collective(model, variable)) return variable.index.reset();
+  if (!is_collective(model, variable)) {
+    if (variable.index && !variable.stores.empty()) {
+      model.notices.push_back(
+          fmt::format("variable '{}': select-file has no effect under FilePerCore",
+                      config::excerpt(variable.name)));
+    }
+    return variable.index.reset();
+  }
+  const bool is_on_list =
+      variable.mesh && model.meshes[*variable.mesh].kind > MeshKind::curvilinear;
   variable.form = variable.index                ? Form::indexed
                   : has_global(model, variable) ? Form::placed
+                  : is_on_list                  ? Form::joined
                                                 : Form::whole;
   if (variable.index) model.variables[*variable.index].is_index = true;
 }

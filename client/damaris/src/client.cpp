@@ -92,20 +92,25 @@ void Client::set_position(const char* name, std::int32_t block, const std::int64
   }
 }
 
+// What waits goes first, so that the later of two blocks still wins.
+bool Client::is_next(std::int64_t iteration, const Slot& slot, const Geometry& geometry) const {
+  return iteration == sink_.step() && slot.waiting_count == 0 &&
+         ((slot.is_plain && geometry.block == 0) || sink_.can_take(slot, geometry));
+}
+
 void Client::submit(std::int64_t iteration, Slot& slot, const GeometryPtr& geometry,
                     const void* data) {
-  // What waits for an index goes first, so that the later of two blocks still wins.
-  if (iteration == sink_.step() && (slot.is_plain || !slot.model->index ||
-                                    (waiting_.empty() && sink_.can_take(slot, *geometry)))) {
+  if (is_next(iteration, slot, *geometry)) {
     return sink_.write(slot, geometry, data);
   }
   const std::size_t size_bytes = geometry->extent->memory_bytes;
   if (waiting_.size() == proto::max_blocks_per_step) {
     throw Failure(DAMARIS_ALLOCATION_ERROR,
-                  fmt::format("variable '{}': {} blocks wait for a commit or an index already",
-                              slot.name, waiting_.size()));
+                  fmt::format("variable '{}': {} blocks wait for their turn already", slot.name,
+                              waiting_.size()));
   }
   waiting_.push_back({iteration, &slot, geometry, allocate(size_bytes)});
+  if (iteration == sink_.step()) ++slot.waiting_count;
   if (size_bytes > 0) std::memcpy(waiting_.back().copy.get(), data, size_bytes);
 }
 
@@ -149,7 +154,7 @@ void Client::commit(const char* name, std::int32_t block, std::optional<std::int
                   "is committed too late: that iteration has been stored without it");
   }
   Loan& loan = open->second;
-  if (loan.own == nullptr) {
+  if (loan.own == nullptr && is_next(iteration, slot, *loan.geometry)) {
     sink_.commit(slot, *loan.geometry, loan.data);
   } else {
     submit(iteration, slot, loan.geometry, loan.data);
@@ -178,28 +183,35 @@ void Client::clear(const char* name, std::int32_t block, std::optional<std::int6
   catch_up(false);
 }
 
+// `all`: the step is about to end. Otherwise it has just begun, and only what is next goes.
+void Client::hand_over_waiting(bool all, FirstFailure& failures) {
+  if (waiting_.empty()) return;
+  // Indexes go before what they place.
+  std::ranges::stable_sort(waiting_, {}, [](const Waiting& block) {
+    const Slot& slot = *block.slot;
+    return std::pair(slot.model->index.has_value(), slot.is_ordered() ? block.geometry->block : 0);
+  });
+  for (const Waiting& block : waiting_) block.slot->waiting_count = 0;
+  for (Waiting& block : std::exchange(waiting_, {})) {
+    const bool is_due = block.iteration == sink_.step();
+    if (is_due && (all || is_next(block.iteration, *block.slot, *block.geometry))) {
+      failures.attempt([&] { sink_.write(*block.slot, block.geometry, block.copy.get()); });
+    } else {
+      block.slot->waiting_count += is_due ? 1 : 0;
+      waiting_.push_back(std::move(block));
+    }
+  }
+}
+
 void Client::catch_up(bool is_last) {
   FirstFailure failures;
-  // Indexes go before what they place. `all`: the step is about to end.
-  const auto hand_over_waiting = [&](bool all) {
-    for (const bool is_indexed : {false, true}) {
-      if (waiting_.empty() || (is_indexed && !all)) return;
-      for (Waiting& block : std::exchange(waiting_, {})) {
-        if (block.iteration != sink_.step() || block.slot->model->index.has_value() != is_indexed) {
-          waiting_.push_back(std::move(block));
-        } else {
-          failures.attempt([&] { sink_.write(*block.slot, block.geometry, block.copy.get()); });
-        }
-      }
-    }
-  };
   while (sink_.step() < iteration_ && (is_last || iteration_ - sink_.step() > max_lateness ||
                                        !open_loans_.contains(sink_.step()))) {
-    hand_over_waiting(true);
+    hand_over_waiting(true, failures);
     failures.attempt([&] { sink_.end_step(); });
-    hand_over_waiting(false);
+    hand_over_waiting(false, failures);
   }
-  if (is_last) hand_over_waiting(true);
+  if (is_last) hand_over_waiting(true, failures);
   failures.rethrow();
 }
 
@@ -210,6 +222,12 @@ void Client::end_iteration() {
 
 void Client::finish() {
   is_finished_ = true;
+  const auto open =
+      std::ranges::find(loans_, false, [](const auto& loan) { return loan.second.is_committed; });
+  if (open != loans_.end()) {
+    const auto& [slot, block, iteration] = open->first;
+    tell(no_loan(*slot, block, iteration, "was never committed, and so is not stored").what());
+  }
   catch_up(true);
 }
 

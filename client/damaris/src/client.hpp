@@ -2,7 +2,8 @@
 //
 // A step takes nothing once it has ended, but a program may commit an allocation after its
 // iteration. So a step stays open while it has allocations that are not committed, and copies of
-// what later iterations write wait here. So does a block whose index has yet to be written.
+// what later iterations write wait here. So does a block whose index has yet to be written, and one
+// that has no place and comes before its turn.
 #pragma once
 
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "client/damaris/src/failure.hpp"
 #include "client/damaris/src/sink.hpp"
 
 namespace offramp::damaris {
@@ -58,8 +60,10 @@ class Client {
   static Memory allocate(std::size_t size_bytes);
   Slot& find(const char* name, std::int32_t block);
   const GeometryPtr& geometry_of(Slot& slot, std::int32_t block);
+  bool is_next(std::int64_t iteration, const Slot& slot, const Geometry& geometry) const;
   void submit(std::int64_t iteration, Slot& slot, const GeometryPtr& geometry, const void* data);
   void settle(Loan& loan, std::int64_t iteration);
+  void hand_over_waiting(bool all, FirstFailure& failures);
   void catch_up(bool is_last);
 
   const Model& model_;

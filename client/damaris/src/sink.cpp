@@ -9,6 +9,15 @@
 #include "client/damaris/src/failure.hpp"
 
 namespace offramp::damaris {
+namespace {
+
+bool is_written(const Slot& slot, std::int32_t block) {
+  return slot.is_in_order
+             ? block < slot.block_count
+             : std::ranges::count(slot.order, block) + std::ranges::count(slot.order, ~block) > 0;
+}
+
+}  // namespace
 
 Sink::Sink(const Model& model, std::vector<Slot>& slots, offramp_run* run, int rank,
            OnBegin on_begin)
@@ -39,8 +48,14 @@ bool Sink::is_dropped(const Slot& slot) const {
 }
 
 bool Sink::can_take(const Slot& slot, const Geometry& geometry) const {
-  return !slot.model->index || is_dropped(slot) || geometry.extent->count[0] == 0 ||
-         slots_[*slot.model->index].values.contains(geometry.block);
+  if (is_dropped(slot)) return true;
+  if (slot.is_ordered()) return geometry.block <= slot.next_block;
+  if (!slot.model->index || geometry.extent->count[0] == 0) return true;
+  const Slot& index = slots_[*slot.model->index];
+  const auto written = index.steps.find(geometry.block);
+  // One that was written in the last iteration may be so in each.
+  return written != index.steps.end() && index.waiting_count == 0 &&
+         (written->second != step_ - 1 || is_dropped(index));
 }
 
 void Sink::apply_index(Slot& slot, const Geometry& geometry) {
@@ -102,16 +117,17 @@ void Sink::prepare(Slot& slot, const GeometryPtr& geometry) {
 
 // Elsewhere the later block wins, but joined rows would be there twice.
 void Sink::check_unwritten(const Slot& slot, std::int32_t block) const {
-  const bool is_written =
-      slot.is_in_order ? block < slot.block_count : std::ranges::count(slot.order, block) > 0;
-  if (!is_written || slot.model->form != Form::joined) return;
+  if (slot.model->form != Form::joined || !is_written(slot, block)) return;
   throw Failure(DAMARIS_INVALID_BLOCK,
                 fmt::format("variable '{}' is stored in rank order, and its block {} has been "
                             "written in iteration {} already",
                             slot.name, block, step_));
 }
 
-void Sink::note(Slot& slot, std::int32_t block) {
+void Sink::note(Slot& slot, const Geometry& geometry) {
+  // Analyses and scripts do not see empty blocks, but must know the others' numbers.
+  const bool is_marked = model_.domains > 1 && std::ranges::count(geometry.extent->count, 0) > 0;
+  const std::int32_t block = is_marked ? ~geometry.block : geometry.block;
   if (slot.block_count == 0) written_.push_back(&slot);
   if (slot.is_in_order && block != slot.block_count) {
     slot.is_in_order = false;
@@ -120,6 +136,7 @@ void Sink::note(Slot& slot, std::int32_t block) {
   }
   if (!slot.is_in_order) slot.order.push_back(block);
   ++slot.block_count;
+  slot.next_block = std::max(slot.next_block, geometry.block + 1);
 }
 
 void Sink::watch(Slot& slot, const Geometry& geometry, const void* data) {
@@ -132,12 +149,22 @@ void Sink::watch(Slot& slot, const Geometry& geometry, const void* data) {
   const std::int64_t first = extent.before.size() == 1 ? extent.before[0] : 0;
   Dims values(length);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = integer_at(type, data, first + i);
+  slot.steps[geometry.block] = step_;
   const auto [kept, is_new] = slot.values.try_emplace(geometry.block);
   if (!is_new && kept->second == values) return;
   kept->second = std::move(values);
+  const Slot* misplaced = nullptr;
   for (Slot& other : slots_) {
-    if (other.model->index && &slots_[*other.model->index] == &slot) other.applied = nullptr;
+    if (!other.model->index || &slots_[*other.model->index] != &slot) continue;
+    other.applied = nullptr;
+    if (!is_new && is_written(other, geometry.block)) misplaced = &other;
   }
+  if (misplaced == nullptr) return;
+  throw Failure(
+      DAMARIS_DATASPACE_ERROR,
+      fmt::format("select-file '{}' has changed too late: in iteration {}, '{}' is stored "
+                  "by its old values. Write it before what it places",
+                  slot.name, step_, misplaced->name));
 }
 
 void Sink::write(Slot& slot, const GeometryPtr& geometry, const void* data) {
@@ -145,7 +172,7 @@ void Sink::write(Slot& slot, const GeometryPtr& geometry, const void* data) {
   if (!is_open_) begin_step();
   if (slot.applied != geometry) apply(slot, geometry);
   check(offramp_write(slot.var, data));
-  note(slot, geometry->block);
+  note(slot, *geometry);
 }
 
 void Sink::write_special(Slot& slot, const GeometryPtr& geometry, const void* data) {
@@ -154,7 +181,7 @@ void Sink::write_special(Slot& slot, const GeometryPtr& geometry, const void* da
     check_unwritten(slot, geometry->block);
     if (slot.applied != geometry) apply(slot, geometry);
     check(offramp_write(slot.var, data));
-    note(slot, geometry->block);
+    note(slot, *geometry);
   } else if (slot.written_in < 0 && !slot.model->stores.empty()) {
     tell(fmt::format("'{}' is not stored: it is not time-varying, and iteration 0 has ended",
                      slot.name));
@@ -175,7 +202,7 @@ void Sink::commit(Slot& slot, const Geometry& geometry, void* data) {
   if (!is_open_) begin_step();
   check_unwritten(slot, geometry.block);
   check(offramp_commit(slot.var, data));
-  note(slot, geometry.block);
+  note(slot, geometry);
   watch(slot, geometry, data);
 }
 
@@ -192,7 +219,7 @@ void Sink::end_step() {
   if (!is_open_) failures.attempt([&] { begin_step(); });
   failures.attempt([&] { derived_.write(step_); });
   for (Slot* slot : written_) {
-    slot->block_count = 0;
+    slot->block_count = slot->next_block = 0;
     if (!slot->is_in_order) failures.attempt([&] { tell_order(*slot); });
   }
   if (is_open_) failures.attempt([&] { check(offramp_end_step(run_)); });

@@ -19,7 +19,7 @@ class Sink {
 
   std::int64_t step() const { return step_; }
 
-  // False while the index that places the block has yet to be written.
+  // False while a block that goes before it, or the index that places it, may yet be written.
   bool can_take(const Slot& slot, const Geometry& geometry) const;
   void write(Slot& slot, const GeometryPtr& geometry, const void* data);
 
@@ -40,7 +40,7 @@ class Sink {
   void apply_index(Slot& slot, const Geometry& geometry);
   void write_special(Slot& slot, const GeometryPtr& geometry, const void* data);
   void check_unwritten(const Slot& slot, std::int32_t block) const;
-  void note(Slot& slot, std::int32_t block);
+  void note(Slot& slot, const Geometry& geometry);
   void watch(Slot& slot, const Geometry& geometry, const void* data);
   void tell_order(Slot& slot);
 

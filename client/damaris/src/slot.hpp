@@ -37,13 +37,19 @@ struct Slot {
   std::vector<std::int32_t> order;       // else their numbers
   std::vector<std::int32_t> told_order;  // what the daemon expects
   std::map<std::int32_t, Dims> positions;
+  std::int32_t next_block = 0;    // one above the highest in the open step
+  std::size_t waiting_count = 0;  // of its blocks, in the client
 
   // By block: the latest values of an index or of a mesh's sections, and a connectivity's lengths.
   bool is_watched = false;
   bool is_measured = false;
   std::map<std::int32_t, Dims> values;
   std::map<std::int32_t, std::int64_t> lengths;
-  std::int64_t written_in = -1;  // the latest step, unless it is plain
+  std::map<std::int32_t, std::int64_t> steps;  // in which they were written
+  std::int64_t written_in = -1;                // the latest step, unless it is plain
+
+  // Its blocks have no places, so offramp knows them by their order alone.
+  bool is_ordered() const { return model->form == Form::per_rank || model->form == Form::joined; }
 };
 
 }  // namespace offramp::damaris

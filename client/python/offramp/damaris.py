@@ -31,6 +31,7 @@ def _variable(step: PluginStep, name: str, type_string: str) -> dict[str, Any]:
     blocks = {}
     for block in step.blocks(name):
         numbers = np.atleast_1d(attributes.get(f"{_BLOCKS_ATTRIBUTE}{block.rank}", ()))
+        numbers = numbers[numbers >= 0]  # the others are of empty blocks
         nth = counts[block.rank]
         counts[block.rank] += 1
         blocks[block.rank, int(numbers[nth]) if nth < len(numbers) else nth] = block
