@@ -76,7 +76,9 @@ void Monitor::remove_run(core::RunId id, double now_s) {
 
 void Monitor::add_rank(core::ClientId client, core::RunId run, std::uint32_t rank,
                        const proto::ControlPage& page, double now_s) {
-  ranks_.emplace(client, Rank{run, rank, &page, now_s});
+  // The steps that the ring has already were an earlier worker's.
+  ranks_.emplace(client, Rank{run, rank, &page, now_s}).first->second.timing_count =
+      page.timing_count.load(std::memory_order_acquire);
 }
 
 void Monitor::remove_rank(core::ClientId client) {

@@ -139,6 +139,8 @@ def test_the_flags_and_the_config_run_as_they_are_printed(sandbox):
         ("crowded_rate", "2GB"),
         ("memory", 1),
         ("storage_rate", "0GB/s"),
+        ("network_rate", "100Gb/s"),
+        ("cores", 12),
     ],
 )
 def test_a_nonsense_figure_is_named(sandbox, name, value):

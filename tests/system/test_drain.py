@@ -65,7 +65,7 @@ def test_drain_tells_of_a_loss_even_after_the_daemon_has_left(sandbox):
 
 def test_drain_gives_up_on_a_stopped_daemon_and_tells_of_a_killed_one(sandbox):
     with started_daemon(sandbox) as daemon:
-        with stopped(daemon.worker):
+        with stopped(sandbox.status()["pid"]):
             result = sandbox.offramp("drain", "--timeout", "0.3", check=False)
             assert result.returncode == 3
             assert f"process {daemon.worker} does not answer" in result.stderr

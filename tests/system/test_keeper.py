@@ -56,6 +56,22 @@ def test_accepted_steps_become_durable_with_no_call_from_any_rank(sandbox, victi
     assert "given up" not in sandbox.log()
 
 
+def test_the_next_workers_trace_has_only_the_steps_that_it_saw(sandbox):
+    with Job(sandbox) as job:
+        field = Field(job, [0, 100])
+        for step in range(6):
+            field.step(step)
+            job[0].flush(-1.0)
+            if step == 2:
+                kill_worker(sandbox.status()["pid"])
+                wait_for_log(sandbox, "has taken over")
+    sandbox.wait_for_daemons_to_leave()
+    (path,) = sandbox.dir.glob("sim-output/traces/*.json")
+    trace = json.loads(path.read_text())
+    rows = [dict(zip(trace["columns"], row, strict=True)) for row in trace["rows"]]
+    assert [row["first_step"] for row in rows if row["waits"]] == [3, 4, 5]
+
+
 def test_ranks_that_wait_for_room_and_in_flush_only_pause(sandbox):
     with Job(sandbox, 2, config='daemon.arena = "3MiB"') as job:
         field = Field(job, [0, 200, 400], [0, 640])

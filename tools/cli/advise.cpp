@@ -244,8 +244,9 @@ int give_advice(const Typed& typed, bool as_json) {
   Figures figures = figures_of_trace(typed, notes);
   take_job(typed, figures);
   take_machine(typed, figures);
-  const advise::Advice advice = advise::advise(
-      figures, {typed.count("--cores", 1, 1024), typed.count("--stagers", 1, 65'536)});
+  const advise::Advice advice =
+      advise::advise(figures, {typed.count("--cores", 1, std::max(figures.cores_per_node - 1, 1)),
+                               typed.count("--stagers", 1, 65'536)});
   if (!as_json) {
     print_advice(figures, advice, notes);
     return 0;

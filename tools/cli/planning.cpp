@@ -86,8 +86,11 @@ std::optional<double> Typed::rate(const std::string& flag) const {
   const std::optional<std::string> given = text(flag);
   if (!given) return std::nullopt;
   const std::size_t length = given->size() - (given->ends_with("/s") ? 2 : 0);
-  const std::uint64_t bytes = config::parse_size(given->substr(0, length)).value_or(0);
-  if (bytes > 0) return static_cast<double>(bytes);
+  const std::string size = given->substr(0, length);
+  // As networks are sold: "100Gb".
+  const bool may_be_bits = size.ends_with('b') && size.find_first_of("KMGTP") != std::string::npos;
+  const std::uint64_t bytes = config::parse_size(size).value_or(0);
+  if (bytes > 0 && !may_be_bits) return static_cast<double>(bytes);
   refuse_figure(flag, *given, "a rate above 0, in bytes a second, such as 10GB");
 }
 
