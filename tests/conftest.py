@@ -20,6 +20,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes many minutes or gigabytes; run with --long")
     config.addinivalue_line("markers", "release_only: has no meaning in a build with sanitizers")
+    config.addinivalue_line("markers", "openmp: ThreadSanitizer cannot see libgomp's barriers")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,6 +35,8 @@ def pytest_collection_modifyitems(config, items):
         if item not in chosen:
             return False
         if sanitized and item.get_closest_marker("release_only"):
+            return False
+        if "OFFRAMP_SANITIZE:STRING=thread" in cache and item.get_closest_marker("openmp"):
             return False
         return bool(item.get_closest_marker("long")) == config.getoption("--long")
 

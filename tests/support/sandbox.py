@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 TIMEOUT_S = 120
+RACES = Path(__file__).with_name("tsan.txt")
 
 
 def wait_until(condition, what, timeout_s=30):
@@ -52,7 +53,7 @@ class Sandbox:
             "UCX_TLS": "self,sm",
             "ASAN_OPTIONS": f"log_path={self.reports}:allocator_may_return_null=1",
             "UBSAN_OPTIONS": f"log_path={self.reports}:print_stacktrace=1",
-            "TSAN_OPTIONS": f"log_path={self.reports}",
+            "TSAN_OPTIONS": f"log_path={self.reports}:suppressions={RACES}",
         }
 
     def run(self, *command, check=True, env=None, timeout_s=TIMEOUT_S):

@@ -219,6 +219,7 @@ def test_a_wrong_config_throws_on_every_rank(sandbox):
     assert lines.count(f"outcome|{CONFIG}|") == lines.count("arnea") == 2
 
 
+@pytest.mark.openmp
 @pytest.mark.parametrize("threads", [1, 4])
 def test_the_example_gives_the_values_of_an_untiled_solver(sandbox, threads):
     sandbox.run(sandbox.bin / "gray_scott", 3, 60, 20, env={"OMP_NUM_THREADS": str(threads)})

@@ -175,6 +175,7 @@ def test_joined_per_rank_and_indexed_variables_go_along_the_last_dimension(sandb
             np.testing.assert_array_equal(file[f"own/rank_{rank}"], own)
 
 
+@pytest.mark.openmp
 def test_openmp_threads_write_at_once_and_each_gets_its_own_errors(sandbox):
     play(sandbox, "threads", ranks=2)
     for step in range(10):

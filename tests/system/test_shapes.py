@@ -337,6 +337,7 @@ def test_empty_blocks_of_every_kind_give_empty_arrays_under_each_codec(sandbox):
             assert_same(stored(sandbox, 0, name, output=codec), np.full(shape, np.nan))
 
 
+@pytest.mark.openmp
 @pytest.mark.parametrize("arena", ["2GiB", "256KiB"])
 def test_openmp_threads_write_at_once_and_joined_rows_stay_together(sandbox, arena):
     rows, columns, steps = 6000, 40, 3
