@@ -177,6 +177,7 @@ def test_steps_too_small_to_fill_the_arena_are_queued_only_up_to_a_limit(sandbox
         for step in range(600):
             with rank.step(step):
                 pass
+            rank.state(step)  # or it may be a socket's worth of steps ahead of a slow daemon
 
     with Job(sandbox) as job:
         with stalled(sandbox, 0):
