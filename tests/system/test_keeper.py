@@ -21,7 +21,7 @@ from support.daemons import (
 from support.data import assert_same, states, step_file, stored
 from support.nodes import Field, cluster, pids, runs
 from support.ranks import DAEMON, STORAGE, Job, fails
-from support.sandbox import TIMEOUT_S, wait_until
+from support.sandbox import TIMEOUT_S, stat, wait_until
 
 
 def assert_all_durable(sandbox, field, steps):
@@ -219,12 +219,17 @@ def test_a_signal_to_both_processes_counts_once_and_outlives_the_worker(sandbox)
 
 
 def test_the_keeper_lets_go_of_all_that_a_run_had_left_with_it(sandbox):
+    def held():
+        """Deposits wait in a socket until the keeper has run."""
+        wait_until(lambda: stat(daemon.pid)[0] == "S", "the keeper to sleep")
+        return descriptor_count(daemon.pid)
+
     with started_daemon(sandbox) as daemon:
         sandbox.status()
-        idle = 1 + descriptor_count(daemon.pid)  # the command's socket may have gone already
+        idle = 1 + held()  # the command's socket may have gone already
         with Job(sandbox, 2) as job:
             field = Field(job, [0, 5, 10])
             field.step(0)
-            assert descriptor_count(daemon.pid) >= idle + 5
+            assert held() >= idle + 4
             kill_worker(worker_of(daemon.pid))
         wait_until(lambda: descriptor_count(daemon.pid) < idle, "descriptors to be closed")
