@@ -4,8 +4,8 @@ offramp_module(copy SOURCES src/copy.cpp USES offramp_proto)
 add_library(offramp SHARED
   src/channel.cpp src/define.cpp src/describe.cpp src/error.cpp src/handover.cpp src/launch.cpp
   src/loans.cpp src/meeting.cpp src/open.cpp src/parameters.cpp src/reader_open.cpp
-  src/reader_steps.cpp src/reader_values.cpp src/restart.cpp src/slabs.cpp src/space.cpp
-  src/plugin.cpp src/steering.cpp src/steps.cpp src/variable.cpp)
+  src/reader_steps.cpp src/reader_values.cpp src/readying.cpp src/restart.cpp src/slabs.cpp
+  src/space.cpp src/plugin.cpp src/steering.cpp src/steps.cpp src/variable.cpp)
 add_library(offramp::offramp ALIAS offramp)
 target_link_libraries(offramp PRIVATE offramp_copy offramp_wire Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(offramp PUBLIC
@@ -24,7 +24,7 @@ foreach(target offramp offramp_copy)
 endforeach()
 offramp_unite(offramp)
 # -O3 inlines FlatBuffers' builder at every message, which doubles the library. Only handing a
-# block over is worth that.
+# block over is worth that. What runs only once is marked cold, and so compiled for size.
 set_source_files_properties(src/handover.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 if(NOT OFFRAMP_SANITIZE)
   target_sources(offramp PRIVATE src/runtime.cpp)
@@ -40,9 +40,11 @@ install(TARGETS offramp EXPORT offramp-targets)
 install(FILES include/offramp.h include/offramp_mpi.h include/offramp_plugin.h
               include/offramp_reader.h TYPE INCLUDE)
 
+# Paths in a .pc file start from the file itself, so that the prefix can be moved.
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+
 add_subdirectory(cpp)
 add_subdirectory(fortran)
-add_subdirectory(host)
 
 install(EXPORT offramp-targets NAMESPACE offramp:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/offramp)
 
@@ -51,9 +53,10 @@ write_basic_package_version_file(offramp-config-version.cmake COMPATIBILITY AnyN
 install(FILES offramp-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/offramp-config-version.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/offramp)
 
-# Paths in offramp.pc start from the file itself, so that the prefix can be moved.
-file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(offramp.pc.in offramp.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/offramp.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-add_subdirectory(damaris)
+if(NOT OFFRAMP_CLIENT_ONLY)
+  add_subdirectory(damaris)
+  add_subdirectory(host)
+endif()

@@ -146,7 +146,7 @@ class Reader {
 
   std::optional<StepView> await(double timeout_s) {
     let_go();
-    offramp_step step{};
+    offramp_step_info step{};
     step.struct_size = sizeof step;
     step.skipped = skipped_;
     const int status = offramp_reader_next(handle(), timeout_s, &step);

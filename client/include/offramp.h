@@ -315,9 +315,9 @@ int offramp_read(offramp_run* run, const char* output, int64_t step, const char*
                  offramp_type type, int ndims, const int64_t* start, const int64_t* count,
                  void* data);
 
-/* Reads stored text and a terminating zero into capacity bytes. */
+/* Reads stored text and a terminating zero into capacity_bytes. */
 int offramp_read_text(offramp_run* run, const char* output, int64_t step, const char* name,
-                      char* text, size_t capacity);
+                      char* text, size_t capacity_bytes);
 
 /* Says, before the first step, that the run resumes from step. In each output, older steps after
  * it are set aside when the run's first step there is ready. One rank is enough. */

@@ -53,19 +53,19 @@ int offramp_reader_close(offramp_reader* reader);
 
 /* ---- Steps ---- */
 
-typedef struct offramp_step {
-  size_t struct_size; /* The caller sets it to sizeof(offramp_step). */
+typedef struct offramp_step_info {
+  size_t struct_size; /* The caller sets it to sizeof(offramp_step_info). */
   int64_t number;
   double time;
   int64_t skipped; /* The steps that this reader has missed so far. */
   int64_t variable_count;
   int rank_count; /* The writer's. */
-} offramp_step;
+} offramp_step_info;
 
 /* Lets the open step go, and waits for a later one. OFFRAMP_END after the last step of a writer
  * that closed, and then step has only `skipped`. OFFRAMP_ERR_DAEMON if the writer died instead.
  * After OFFRAMP_TIMEOUT, or an error in one step's filters, it may be called again. */
-int offramp_reader_next(offramp_reader* reader, double timeout_s, offramp_step* step);
+int offramp_reader_next(offramp_reader* reader, double timeout_s, offramp_step_info* step);
 
 /* Lets the open step go, and asks for no other yet. */
 int offramp_reader_release(offramp_reader* reader);

@@ -3,6 +3,7 @@
 #include <cinttypes>
 
 #include "client/src/handover.hpp"
+#include "client/src/readying.hpp"
 #include "proto/expression.hpp"
 
 using namespace offramp;
@@ -274,7 +275,7 @@ int offramp_set_index(offramp_var* var, const int64_t* rows, int64_t count) {
 
 int offramp_inquire(offramp_var* var, offramp_info* info) {
   OFFRAMP_TRY(enter(var, __func__));
-  OFFRAMP_TRY(clear_info(__func__, info));
+  OFFRAMP_TRY(clear_info(__func__, "offramp_info", info));
   if (var->block_version.load(std::memory_order_acquire) != var->run->parameter_version) {
     const Lock lock(var->run->mutex);
     OFFRAMP_TRY(refresh_shape(*var));

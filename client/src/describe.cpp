@@ -170,7 +170,8 @@ int offramp_set_mesh(offramp_var* var, const char* mesh, offramp_centering cente
                                             static_cast<std::uint8_t>(centering)));
 }
 
-int offramp_define_mesh(offramp_run* run, const char* name, const offramp_mesh* mesh) {
+[[gnu::cold]] int offramp_define_mesh(offramp_run* run, const char* name,
+                                      const offramp_mesh* mesh) {
   OFFRAMP_TRY(enter(run, __func__));
   if (name == nullptr || mesh == nullptr)
     return fail_null(__func__, name == nullptr ? "name" : "mesh");

@@ -8,13 +8,6 @@ namespace {
 // Blocks are announced once a step, and also whenever this much has gathered, so that a rank that
 // dies in mid-step leaves little untold. A send costs about 1% of copying this much.
 constexpr std::uint64_t announce_bytes = std::uint64_t{16} << 20;
-constexpr std::uint64_t min_segment_bytes = std::uint64_t{64} << 10;
-
-// Room for several blocks of this size once there are many, so that segments stay few.
-std::uint64_t wish_for(std::uint64_t need_bytes, std::uint64_t so_far_bytes) {
-  const std::uint64_t wish = std::max(need_bytes, so_far_bytes / 8 / need_bytes * need_bytes);
-  return std::max(wish, size_class(need_bytes) == 0 ? min_segment_bytes : 0);
-}
 
 void leave(Run& run, Cursor& cursor) {
   if (cursor.segment != nullptr) run.space.leave(*cursor.segment, cursor.blocks);
@@ -225,31 +218,6 @@ int hand_over_index(Variable& variable, const std::int64_t* rows, std::int64_t r
   return keep(variable, rows, flat, [&](Lane& lane, Place place) {
     record(lane, variable, place, wire::Form::index, &row_count, 1);
   });
-}
-
-void ready(Variable& variable) {
-  Run& run = *variable.run;
-  const std::uint64_t need_bytes = footprint(variable.geometry.memory_bytes);
-  if (run.in_step || variable.is_constant() || variable.outputs == 0 ||
-      need_bytes <= variable.readied_bytes) {
-    return;
-  }
-  run.declared_bytes += need_bytes - std::exchange(variable.readied_bytes, need_bytes);
-  if (run.step >= 0 && run.space.memory_bytes() >= run.declared_bytes) return;
-
-  // Packs the blocks as writing them will.
-  std::uint64_t& room_bytes = run.readied_room_bytes[size_class(need_bytes)];
-  if (need_bytes > room_bytes) {
-    // A failure here comes again, and is reported, when the block is written.
-    Grant grant;
-    run.space.ask(
-        run.channel,
-        {.need_bytes = need_bytes, .wish_bytes = wish_for(need_bytes, run.declared_bytes)}, grant);
-    if (grant.segment == nullptr) return;
-    room_bytes = grant.segment->capacity_bytes;
-    run.space.leave(*grant.segment, 0);
-  }
-  room_bytes -= need_bytes;
 }
 
 namespace locked {

@@ -25,9 +25,6 @@ int hand_over(Variable& variable, const Geometry& geometry, const void* data);
 // The same for a variable's new index.
 int hand_over_index(Variable& variable, const std::int64_t* rows, std::int64_t row_count);
 
-// Gives a block the memory that it will need, outside the time that a step is measured by.
-void ready(Variable& variable);
-
 // The caller of these holds the mutex, or has the run to itself.
 namespace locked {
 

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -25,6 +26,13 @@ struct Cursor {
 // Small and large blocks fill different segments, so that neither breaks up the other's.
 constexpr std::size_t size_class(std::uint64_t size_bytes) {
   return size_bytes >= proto::direct_block_bytes ? 1 : 0;
+}
+
+// Room for several blocks of this size once there are many, so that segments stay few.
+constexpr std::uint64_t wish_for(std::uint64_t need_bytes, std::uint64_t so_far_bytes) {
+  constexpr std::uint64_t min_segment_bytes = std::uint64_t{64} << 10;
+  const std::uint64_t wish = std::max(need_bytes, so_far_bytes / 8 / need_bytes * need_bytes);
+  return std::max(wish, size_class(need_bytes) == 0 ? min_segment_bytes : 0);
 }
 
 // What a block takes of a segment.

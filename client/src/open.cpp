@@ -166,6 +166,7 @@ int join(Run& run, const Invitation& invitation) {
   }
   const wire::Joined& joined = *channel.answer().body_as_Joined();
   run.arena_bytes = joined.arena_bytes();
+  run.backlog = {.steps = joined.ready_steps() - 1, .max_bytes = joined.ready_bytes()};
   run.synchronous = joined.synchronous();
   channel.set_patience(joined.close_timeout_s(), view(joined.log_path()));
   OFFRAMP_TRY(run.space.attach(channel.take_descriptor()));
@@ -186,8 +187,8 @@ Owned<Run> make_run(const offramp_comm& comm) {
 }
 
 // With an error in result, this rank takes part only to tell the others.
-int try_opening(const offramp_comm& comm, Run* run, int result, const char* name,
-                const char* config_path, Spread spread) {
+[[gnu::cold]] int try_opening(const offramp_comm& comm, Run* run, int result, const char* name,
+                              const char* config_path, Spread spread) {
   Invitation invitation;
   if (result == OFFRAMP_OK && comm.rank == 0)
     result = start_run(*run, name, config_path, spread, invitation);
@@ -227,8 +228,8 @@ int offramp_open(offramp_run** run, const char* name, const char* config_path) {
   return offramp_open_comm(run, name, config_path, &alone);
 }
 
-int offramp_open_comm(offramp_run** run, const char* name, const char* config_path,
-                      const offramp_comm* comm) {
+[[gnu::cold]] int offramp_open_comm(offramp_run** run, const char* name, const char* config_path,
+                                    const offramp_comm* comm) {
   constexpr const char* call = "offramp_open";
   if (run != nullptr) *run = nullptr;
   OFFRAMP_TRY(check_comm(call, comm));

@@ -1,5 +1,5 @@
 // A rank's parameters, which shapes and blocks may follow.
-#include "client/src/handover.hpp"
+#include "client/src/readying.hpp"
 
 using namespace offramp;
 using namespace offramp::client;

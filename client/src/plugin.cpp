@@ -277,7 +277,7 @@ int offramp_plugin_gather(offramp_plugin* plugin, const void* data, size_t size_
   });
 }
 
-int offramp_host_attach(offramp_plugin** plugin) {
+[[gnu::cold]] int offramp_host_attach(offramp_plugin** plugin) {
   if (plugin == nullptr) return fail_null(__func__, "plugin");
   *plugin = nullptr;
   Owned<Hosted> hosted = make<Hosted>();
@@ -309,7 +309,7 @@ int offramp_host_next(offramp_plugin* plugin, int returned) {
   hosted.node_count = static_cast<int>(call->node_count());
   hosted.tray_bytes = call->tray_bytes();
 
-  offramp_step step{sizeof step};
+  offramp_step_info step{sizeof step};
   OFFRAMP_TRY(offramp_reader_next(&hosted.own_reader, -1, &step));
   hosted.step = step.number;
   hosted.time = step.time;

@@ -196,9 +196,9 @@ int offramp_reader_open(offramp_reader** reader, const char* source,
   return offramp_reader_open_comm(reader, source, options, timeout_s, &alone);
 }
 
-int offramp_reader_open_comm(offramp_reader** reader, const char* source,
-                             const offramp_reader_options* options, double timeout_s,
-                             const offramp_comm* comm) {
+[[gnu::cold]] int offramp_reader_open_comm(offramp_reader** reader, const char* source,
+                                           const offramp_reader_options* options, double timeout_s,
+                                           const offramp_comm* comm) {
   constexpr const char* call = "offramp_reader_open";
   if (reader != nullptr) *reader = nullptr;
   OFFRAMP_TRY(check_comm(call, comm));

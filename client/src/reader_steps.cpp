@@ -42,7 +42,7 @@ int note_end(Reader& reader, int status) {
   return status;
 }
 
-int await_step(Reader& reader, double timeout_s, offramp_step& step) {
+int await_step(Reader& reader, double timeout_s, offramp_step_info& step) {
   if (reader.end_status != OFFRAMP_OK)
     return fail(reader.end_status, "%s", reader.end_text.c_str());
   Channel& channel = reader.channel;
@@ -120,10 +120,10 @@ void Leases::forget_before(std::uint64_t serial) {
   }
 }
 
-int offramp_reader_next(offramp_reader* reader, double timeout_s, offramp_step* step) {
+int offramp_reader_next(offramp_reader* reader, double timeout_s, offramp_step_info* step) {
   if (reader == nullptr || step == nullptr)
     return fail_null(__func__, step == nullptr ? "step" : "the reader");
-  OFFRAMP_TRY(check_struct_size("offramp_step", step->struct_size, sizeof *step));
+  OFFRAMP_TRY(check_struct_size("offramp_step_info", step->struct_size, sizeof *step));
   if (std::isnan(timeout_s))
     return fail(OFFRAMP_ERR_ARGUMENT, "offramp_reader_next: the timeout is NaN");
   reader->is_open = false;

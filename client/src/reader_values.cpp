@@ -189,14 +189,6 @@ class Shown {
   std::uint32_t number_ = 0;
 };
 
-template <typename Info>
-int clear_public(const char* call, const char* type, Info* info) {
-  if (info == nullptr) return fail_null(call, "info");
-  OFFRAMP_TRY(check_struct_size(type, info->struct_size, sizeof *info));
-  *info = {info->struct_size};
-  return OFFRAMP_OK;
-}
-
 }  // namespace
 
 int offramp_reader_name(offramp_reader* reader, int64_t index, const char** name) {
@@ -213,7 +205,7 @@ int offramp_reader_name(offramp_reader* reader, int64_t index, const char** name
 }
 
 int offramp_reader_inquire(offramp_reader* reader, const char* name, offramp_variable_info* info) {
-  OFFRAMP_TRY(clear_public(__func__, "offramp_variable_info", info));
+  OFFRAMP_TRY(clear_info(__func__, "offramp_variable_info", info));
   Shown variable;
   OFFRAMP_TRY(variable.find(__func__, reader, name));
   const wire::Listed& listed = *variable.listed;
@@ -246,7 +238,7 @@ int offramp_reader_read(offramp_reader* reader, const char* name, offramp_type t
 
 int offramp_reader_block(offramp_reader* reader, const char* name, int64_t block,
                          offramp_block_info* info) {
-  OFFRAMP_TRY(clear_public(__func__, "offramp_block_info", info));
+  OFFRAMP_TRY(clear_info(__func__, "offramp_block_info", info));
   Shown variable;
   OFFRAMP_TRY(variable.find(__func__, reader, name, block));
   const Shown::Block found = variable.block(block);

@@ -93,7 +93,7 @@ int offramp_last_step(offramp_run* run, const char* output, int64_t* step, doubl
 
 int offramp_inquire_stored(offramp_run* run, const char* output, int64_t step, const char* name,
                            offramp_info* info) {
-  OFFRAMP_TRY(clear_info(__func__, info));
+  OFFRAMP_TRY(clear_info(__func__, "offramp_info", info));
   Source source;
   OFFRAMP_TRY(source.find(__func__, run, output, step, name));
   info->type = static_cast<offramp_type>(source.type);
@@ -124,16 +124,16 @@ int offramp_read(offramp_run* run, const char* output, int64_t step, const char*
 }
 
 int offramp_read_text(offramp_run* run, const char* output, int64_t step, const char* name,
-                      char* text, size_t capacity) {
+                      char* text, size_t capacity_bytes) {
   Source source;
   OFFRAMP_TRY(source.find(__func__, run, output, step, name));
   if (text == nullptr) return fail_null(__func__, "text");
   if (source.type != Type::text) return fail_type(__func__, name, source.type, "text");
   const auto length = static_cast<std::size_t>(source.shape[0]);
-  if (length >= capacity) {
+  if (length >= capacity_bytes) {
     return fail(OFFRAMP_ERR_ARGUMENT,
                 "offramp_read_text: variable '%s' needs %zu bytes, but the capacity is %zu", name,
-                length + 1, capacity);
+                length + 1, capacity_bytes);
   }
   text[length] = '\0';
   return source.read(Type::text, {}, source.shape, text);

@@ -80,6 +80,11 @@ struct offramp_run {
   std::uint64_t lent_bytes = 0;
   std::uint64_t declared_bytes = 0;
   std::array<std::uint64_t, 2> readied_room_bytes{};  // by size_class
+  struct {
+    std::uint32_t steps = 0;
+    std::uint64_t max_bytes = 0;   // of all this rank's segments
+    std::uint64_t owed_bytes = 0;  // too few for a segment so far
+  } backlog;                       // that memory is readied for
 
   int rank = 0;
   int size = 1;
@@ -146,9 +151,10 @@ inline int check_struct_size(const char* type, std::size_t given, std::size_t kn
   return fail(OFFRAMP_ERR_ARGUMENT, "struct_size is %zu: set it to sizeof(%s)", given, type);
 }
 
-inline int clear_info(const char* call, offramp_info* info) {
+template <typename Info>
+int clear_info(const char* call, const char* type, Info* info) {
   if (info == nullptr) return fail_null(call, "info");
-  OFFRAMP_TRY(check_struct_size("offramp_info", info->struct_size, sizeof *info));
+  OFFRAMP_TRY(check_struct_size(type, info->struct_size, sizeof *info));
   *info = {info->struct_size};
   return OFFRAMP_OK;
 }

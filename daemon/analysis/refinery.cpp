@@ -58,10 +58,7 @@ Refinement refine(const RefineJob& job) {
 
 std::vector<config::Filter> filters_for_reader(const config::Config& config,
                                                const std::string& text) {
-  std::vector<config::Filter> filters;
-  std::ranges::copy_if(
-      config.filters, std::back_inserter(filters),
-      [](const config::Filter& filter) { return (filter.sinks & stream_bit) != 0; });
+  std::vector<config::Filter> filters = config.filters_of(stream_bit);
   std::ranges::move(config::load_filters(text), std::back_inserter(filters));
   return filters;
 }

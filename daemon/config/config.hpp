@@ -28,6 +28,7 @@ struct Daemon {
   int cores = 1;
   int nodes = 0;
   std::uint64_t arena_bytes = std::uint64_t{2} << 30;
+  int ready_steps = 8;
   std::string cpus;  // a list such as "2,6-7" that names the dedicated cores; empty: choose
   Io io = Io::automatic;
   bool direct_io = true;
@@ -79,9 +80,9 @@ enum class FilterKind : std::uint8_t { select, slab, sample, where, derive, conv
 // Expressions are text that has been checked. What a kind does not use is empty.
 struct Filter {
   std::string name;
-  Side on = Side::node;
+  Side run_on = Side::node;
   OutputSet sinks = 0;                  // outputs, and stream_bit for live readers
-  std::vector<std::string> sink_names;  // the key `sinks`; empty: all
+  std::vector<std::string> sink_names;  // the key `outputs`; empty: all
   FilterKind kind = FilterKind::annotate;
   std::string patterns;  // the key `variables`: those that it acts on; empty: all that it suits
   std::string select;    // patterns
@@ -229,6 +230,14 @@ struct Config {
   std::vector<Analysis> analyses;
   std::vector<Plugin> plugins;
   std::filesystem::path working_directory;  // rank 0's
+
+  std::vector<Filter> filters_of(OutputSet sinks) const {
+    std::vector<Filter> chosen;
+    for (const Filter& filter : filters) {
+      if ((filter.sinks & sinks) != 0) chosen.push_back(filter);
+    }
+    return chosen;
+  }
 };
 
 }  // namespace offramp::config

@@ -44,7 +44,8 @@ constexpr std::array<FilterKeys, 7> filter_keys{{{"select", ""},
 
 bool suits(const Filter& filter, std::string_view key) {
   const FilterKeys& keys = filter_keys.at(static_cast<std::size_t>(filter.kind));
-  return is_listed(key, "name on sinks") || is_listed(key, keys.own) || is_listed(key, keys.others);
+  return is_listed(key, "name run_on outputs") || is_listed(key, keys.own) ||
+         is_listed(key, keys.others);
 }
 
 bool suits(const Analysis& analysis, std::string_view key) {
@@ -159,10 +160,11 @@ void add_filter(const Field& table, Config& config) {
       table.at("convert").fail("a conversion is an expression of `value`, such as \"value * 100\"");
     }
   }
-  if (table.has("sinks") && filter.sink_names.empty()) table.at("sinks").fail("the list is empty");
+  if (table.has("outputs") && filter.sink_names.empty())
+    table.at("outputs").fail("the list is empty");
   filter.sinks = filter.sink_names.empty()
                      ? every_output(config) | stream_bit
-                     : sinks_named(table.at("sinks"), filter.sink_names, config, true);
+                     : sinks_named(table.at("outputs"), filter.sink_names, config, true);
   add_named(table, std::move(filter), config.filters);
 }
 

@@ -10,6 +10,12 @@ std::int64_t volume(const Dims& extents) {
   return std::accumulate(extents.begin(), extents.end(), std::int64_t{1}, std::multiplies<>());
 }
 
+Dims dense_strides(const Dims& count, std::int64_t element_size) {
+  Dims strides(count.size());
+  for (std::size_t d = count.size(); d-- > 0; element_size *= count[d]) strides[d] = element_size;
+  return strides;
+}
+
 Box whole(const Dims& shape) {
   return {Dims(shape.size(), 0), shape};
 }

@@ -19,6 +19,9 @@ struct Box {
 // The product of the extents: 1 for a scalar. They must have passed array_bytes.
 std::int64_t volume(const Dims& extents);
 
+// Those of an array in C order, in the unit of element_size.
+Dims dense_strides(const Dims& count, std::int64_t element_size);
+
 // The box that is all of an array.
 Box whole(const Dims& shape);
 

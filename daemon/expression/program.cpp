@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "daemon/core/number.hpp"
 #include "daemon/expression/kernels.hpp"
 
 namespace offramp::expression {
@@ -247,7 +248,7 @@ std::size_t Program::places(std::int64_t base, std::int64_t* to) const {
 }
 
 bool Program::store(Type type, std::byte* to) {
-  return with_type(type, [&]<class To>(To) {
+  return core::with_number(type, [&]<class To>(To) {
     if (!is_whole()) return convert<To>(reals(), count_, to);
     return is_wide_
                ? convert<To>(static_cast<const Wide*>(wide_.values[root_]), count_, to)

@@ -84,23 +84,4 @@ class Program {
   std::vector<double> converted_;
 };
 
-// Calls visit with a zero of the C++ type. type is an integer, float32 or float64.
-template <class Visit>
-auto with_type(Type type, Visit visit) {
-  // clang-format off
-  switch (type) {
-    case Type::int8: return visit(std::int8_t{});
-    case Type::int16: return visit(std::int16_t{});
-    case Type::int32: return visit(std::int32_t{});
-    case Type::int64: return visit(std::int64_t{});
-    case Type::uint8: return visit(std::uint8_t{});
-    case Type::uint16: return visit(std::uint16_t{});
-    case Type::uint32: return visit(std::uint32_t{});
-    case Type::uint64: return visit(std::uint64_t{});
-    case Type::float32: return visit(float{});
-    default: return visit(double{});
-  }
-  // clang-format on
-}
-
 }  // namespace offramp::expression

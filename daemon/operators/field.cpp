@@ -290,7 +290,7 @@ void Field::scan(std::size_t block, const Visit& visit, const std::optional<Box>
                                                  : View{.strides = Dims(ndims())});
     }
     // One more, whose strides count the block's elements.
-    views.push_back({.strides = dense_strides(lead.box.count, 1)});
+    views.push_back({.strides = core::dense_strides(lead.box.count, 1)});
     std::int64_t origin = 0;
     for (std::size_t d = 0; d < ndims(); ++d) {
       origin += (patch.box.start[d] - lead.box.start[d]) * views.back().strides[d];

@@ -216,7 +216,7 @@ void survey_elements(Workbench& bench, Field& field, const core::Dims& at, core:
                      max_probe_values));
   }
   std::vector<Reading> readings(core::volume(shape));
-  const core::Dims strides = dense_strides(shape, 1);
+  const core::Dims strides = core::dense_strides(shape, 1);
   for (std::size_t b = 0; b < field.blocks().size(); ++b) {
     const core::Block& block = field.blocks()[b];
     const auto part = block.size_bytes > 0 ? probed_part(bench, block, at) : std::nullopt;

@@ -31,12 +31,6 @@ void copy_line(const std::byte* from, std::int64_t stride, const Pick& pick,
 
 }  // namespace
 
-core::Dims dense_strides(const core::Dims& count, std::int64_t element_bytes) {
-  core::Dims strides(count.size());
-  for (std::size_t d = count.size(); d-- > 0; element_bytes *= count[d]) strides[d] = element_bytes;
-  return strides;
-}
-
 void gather(const View& view, std::span<const Pick> picks, std::int64_t element_bytes,
             std::byte* to) {
   std::vector<Pick> all(picks.begin(), picks.end());

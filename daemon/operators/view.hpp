@@ -15,9 +15,6 @@ struct View {
   core::Dims strides;  // in bytes
 };
 
-// Those of an array in C order.
-core::Dims dense_strides(const core::Dims& count, std::int64_t element_bytes);
-
 // Some places along one dimension.
 struct Pick {
   std::int64_t first = 0;

@@ -105,8 +105,8 @@ const std::byte* Workbench::bytes_at(core::Place place, std::uint64_t size_bytes
 View Workbench::view(const core::Block& block) {
   const auto element_bytes = static_cast<std::int64_t>(size_of(block.variable->type));
   View view{bytes_at(block.place, core::memory_bytes(block)), block.box.count,
-            dense_strides(block.memory_shape.empty() ? block.box.count : block.memory_shape,
-                          element_bytes)};
+            core::dense_strides(block.memory_shape.empty() ? block.box.count : block.memory_shape,
+                                element_bytes)};
   for (std::size_t d = 0; d < block.memory_start.size(); ++d) {
     view.data += block.memory_start[d] * view.strides[d];
   }

@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "daemon/core/number.hpp"
 #include "daemon/os/error.hpp"
 #include "daemon/os/handles.hpp"
 #include "daemon/plugins/process.hpp"
-#include "daemon/reading/convert.hpp"
 #include "proto/names.hpp"
 #include "proto/plugin.hpp"
+#include "proto/vectors.hpp"
 
 namespace offramp::plugins {
 namespace {
@@ -34,13 +35,6 @@ void check_result(bool holds, const std::string& name, std::string_view fault) {
 
 void check_result_name(const std::string& name, const char* fault) {
   check_result(fault == nullptr, name, fault != nullptr ? fault : "");
-}
-
-// Its elements may not be aligned.
-core::Dims dims_of(const flatbuffers::Vector<std::int64_t>& given) {
-  core::Dims dims(given.size());
-  if (!dims.empty()) std::memcpy(dims.data(), given.Data(), dims.size() * sizeof dims[0]);
-  return dims;
 }
 
 // What all blocks of a variable must agree on.
@@ -191,9 +185,10 @@ void Harvest::take(const wire::Publish& published, const reading::Sight& sight, 
   check_result(is_type(published.type()) && (published.flags() & ~flag_per_rank) == 0, name,
                "has an unknown type, or a flag other than OFFRAMP_PER_RANK");
   check_result(blocks_.size() < proto::max_plugin_blocks, name, "is one block too many for a step");
-  core::Block block{.rank = rank,
-                    .shape = dims_of(*published.shape()),
-                    .box = {dims_of(*published.start()), dims_of(*published.count())}};
+  core::Block block{
+      .rank = rank,
+      .shape = proto::copy_of(*published.shape()),
+      .box = {proto::copy_of(*published.start()), proto::copy_of(*published.count())}};
   const core::Block* model = model_of(published, *sight.catalogue);
   if (model != nullptr) follow(*model, name, block);
   const auto type = static_cast<Type>(published.type());
@@ -213,7 +208,7 @@ void Harvest::take(const wire::Publish& published, const reading::Sight& sight, 
     os::read_at(tray, tray_bytes_, bytes, "a result");
     check_result(type != Type::text || proto::is_utf8(value), name, "is not UTF-8");
     if (type <= Type::float64 && variable.flags == 0) {
-      curves_[name] = reading::with_number(type, [&]<typename T>(T number) {
+      curves_[name] = core::with_number(type, [&]<typename T>(T number) {
         std::memcpy(&number, bytes.data(), sizeof number);
         return static_cast<double>(number);
       });

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "daemon/core/number.hpp"
 #include "daemon/reading/boxes.hpp"
 #include "daemon/reading/convert.hpp"
 #include "proto/client_generated.h"
@@ -36,7 +37,7 @@ std::vector<core::Dataset> by_variable(std::vector<core::Dataset> datasets) {
 // Numbers are a list, in which a complex one takes two places.
 Json json_of(const core::Attribute& attribute) {
   if (attribute.type == Type::text) return attribute.bytes;
-  return with_number(attribute.type, [&]<typename T>(T) {
+  return core::with_number(attribute.type, [&]<typename T>(T) {
     std::vector<T> values(attribute.bytes.size() / sizeof(T));
     std::memcpy(values.data(), attribute.bytes.data(), values.size() * sizeof(T));
     return Json(values);
@@ -141,10 +142,7 @@ Catalogue::Catalogue(std::shared_ptr<const core::Step> step, const core::Descrip
 }
 
 core::Dims strides_of(const core::Block& block) {
-  core::Dims strides = block.memory_shape.empty() ? block.box.count : block.memory_shape;
-  std::int64_t stride = 1;
-  for (std::size_t d = strides.size(); d-- > 0;) stride *= std::exchange(strides[d], stride);
-  return strides;
+  return core::dense_strides(block.memory_shape.empty() ? block.box.count : block.memory_shape, 1);
 }
 
 std::string patterns_of(std::string_view list) {

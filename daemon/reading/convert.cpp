@@ -6,6 +6,7 @@
 #include <limits>
 #include <utility>
 
+#include "daemon/core/number.hpp"
 #include "daemon/os/error.hpp"
 
 namespace offramp::reading {
@@ -38,8 +39,8 @@ void convert(const std::string& name, Type from_type, std::span<const std::byte>
                                               name, name_of(from_type), name_of(to_type), reason));
   };
   if (has_two_parts(from_type) != has_two_parts(to_type)) refuse("");
-  const bool all_fit = with_number(from_type, [&]<typename From>(From) {
-    return with_number(to_type, [&]<typename To>(To) {
+  const bool all_fit = core::with_number(from_type, [&]<typename From>(From) {
+    return core::with_number(to_type, [&]<typename To>(To) {
       const auto* values = reinterpret_cast<const From*>(from.data());
       auto* converted = reinterpret_cast<To*>(to.data());
       for (std::size_t i = 0; i < from.size() / sizeof(From); ++i) {

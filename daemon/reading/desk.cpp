@@ -8,18 +8,12 @@
 #include "daemon/reading/boxes.hpp"
 #include "daemon/reading/convert.hpp"
 #include "proto/socket.hpp"
+#include "proto/vectors.hpp"
 
 namespace offramp::reading {
 namespace {
 
 constexpr const char* sharing = "share the daemon's memory with a reader";
-
-// Its elements may not be aligned.
-core::Dims dims_of(const flatbuffers::Vector<std::int64_t>& given) {
-  core::Dims dims(given.size());
-  if (!dims.empty()) std::memcpy(dims.data(), given.Data(), dims.size() * sizeof dims[0]);
-  return dims;
-}
 
 template <typename Build>
 Parcel wrap(std::uint32_t id, Build build, os::Fd passed = {}) {
@@ -59,7 +53,7 @@ std::optional<Question> question_of(const wire::Message& message) {
                          asked->block(),
                          asked->is_index(),
                          asked->type(),
-                         {dims_of(*asked->start()), dims_of(*asked->count())},
+                         {proto::copy_of(*asked->start()), proto::copy_of(*asked->count())},
                          asked->has_window()};
 }
 

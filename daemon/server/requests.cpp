@@ -4,6 +4,7 @@
 #include "daemon/server/server.hpp"
 #include "daemon/server/translate.hpp"
 #include "proto/names.hpp"
+#include "proto/vectors.hpp"
 
 namespace offramp::server {
 
@@ -157,11 +158,16 @@ void Server::welcome(core::Asker asker, Client& client, os::Fd control_page) {
   const config::Config& config = runs_.at(id).outputs->config();
   send_config(connection, asker.question, config, core_->policy(id));
   const bool is_synchronous = config.daemon.cores == 0 && config.daemon.nodes == 0;
+  // A synchronous run has no backlog.
+  const auto ready_steps =
+      static_cast<std::uint32_t>(is_synchronous ? 1 : config.daemon.ready_steps);
+  const std::uint64_t ready_bytes = settings_->arena_bytes / 4 / core_->policy(id).own_ranks.size();
   connection.send(
       asker.question,
       [&](Builder& builder) {
         return wire::CreateJoinedDirect(builder, settings_->arena_bytes, is_synchronous,
-                                        config.daemon.close_timeout_s, options_.log_path.c_str());
+                                        config.daemon.close_timeout_s, options_.log_path.c_str(),
+                                        ready_steps, ready_bytes);
       },
       std::move(control_page));
 }
@@ -186,7 +192,7 @@ void Server::read_stored(core::Asker asker, Client& client, const wire::Read& re
   std::optional<core::Box> box;
   std::int64_t size_bytes = 0;
   if (read.start() != nullptr && read.count() != nullptr) {
-    box = {copy_of(*read.start()), copy_of(*read.count())};
+    box = {proto::copy_of(*read.start()), proto::copy_of(*read.count())};
     size_bytes = is_type(read.type()) ? array_bytes(type, box->count) : -1;
     if (size_bytes < 1 || size_bytes > proto::max_read_bytes ||
         box->start.size() != box->count.size()) {

@@ -2,6 +2,7 @@
 
 #include "daemon/operators/analyser.hpp"
 #include "daemon/operators/filters.hpp"
+#include "proto/vectors.hpp"
 
 namespace offramp::server {
 namespace {
@@ -18,12 +19,16 @@ std::vector<std::string> strings_of(
 }
 
 event::Blocks blocks_of(core::ClientId client, const wire::Blocks& given) {
-  event::Blocks blocks{
-      client,      given.step(), given.time(), {}, copy_of(*given.extents()), given.ends_step(),
-      given.lane()};
+  event::Blocks blocks{client,
+                       given.step(),
+                       given.time(),
+                       {},
+                       proto::copy_of(*given.extents()),
+                       given.ends_step(),
+                       given.lane()};
   blocks.records.reserve(given.blocks()->size());
   for (const wire::Block& block :
-       copy_of<wire::Block>(given.blocks()->Data(), given.blocks()->size())) {
+       proto::copy_of<wire::Block>(given.blocks()->Data(), given.blocks()->size())) {
     const auto has = [&](wire::Form form) { return (block.form() & form) == form; };
     blocks.records.push_back({block.variable(), block.slot(), block.offset(),
                               has(wire::Form::padded), has(wire::Form::indexed),
@@ -54,8 +59,8 @@ core::Description description_of(const wire::SetLabels& given) {
 core::Description description_of(const wire::DefineMesh& given) {
   core::Description description;
   description.meshes[given.name()->str()] = {static_cast<MeshKind>(given.kind()),
-                                             copy_of(*given.origin()),
-                                             copy_of(*given.spacing()),
+                                             proto::copy_of(*given.origin()),
+                                             proto::copy_of(*given.spacing()),
                                              strings_of(given.coordinates()),
                                              given.connectivity()->str(),
                                              given.cell_types()->str(),
@@ -136,7 +141,7 @@ core::RunPolicy to_policy(const output::RunOutputs& outputs, const peers::Setup&
     if (!plugin.on.empty()) policy.analysis.on += plugin.on + "\n";
   }
   for (const config::Filter& filter : config.filters) {
-    policy.filters.push_back({filter.name, filter.sinks, filter.on == config::Side::stager});
+    policy.filters.push_back({filter.name, filter.sinks, filter.run_on == config::Side::stager});
   }
   const config::Stream& stream = config.stream;
   policy.stream = {static_cast<std::uint32_t>(stream.is_enabled ? stream.wait_for_readers : 0),
@@ -169,10 +174,7 @@ void send_config(Connection& connection, std::uint32_t question, const config::C
     });
   };
   for (std::uint32_t i = 0; i < policy.outputs.size(); ++i) {
-    std::vector<config::Filter> filters;
-    std::ranges::copy_if(
-        config.filters, std::back_inserter(filters),
-        [&](const config::Filter& filter) { return (filter.sinks & output_bit(i)) != 0; });
+    const std::vector<config::Filter> filters = config.filters_of(output_bit(i));
     const std::string& patterns = policy.outputs[i].patterns;
     send_sink(i, policy.outputs[i],
               filters.empty() ? patterns : operators::inputs_of(config, filters, patterns));

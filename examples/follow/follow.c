@@ -35,7 +35,7 @@ int main(int argc, char** argv) {
   offramp_reader* reader = NULL;
   check(offramp_reader_open(&reader, argv[1], &options, -1));
 
-  offramp_step step = {.struct_size = sizeof step};
+  offramp_step_info step = {.struct_size = sizeof step};
   while (check(offramp_reader_next(reader, -1, &step)) != OFFRAMP_END) {
     show(reader, step.number, argv[2]);
   }

@@ -4,7 +4,7 @@ program follow
   use offramp
   implicit none
   type(offramp_reader) :: reader
-  type(offramp_step) :: step
+  type(offramp_step_info) :: step
   character(len=1024) :: source, name
 
   if (command_argument_count() /= 2) error stop 'usage: follow_fortran SOURCE VARIABLE'

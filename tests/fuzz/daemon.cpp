@@ -150,7 +150,7 @@ void Daemon::open(core::RunId id, const config::Config& config, core::MemberId s
                      .is_per_node = output.layout == config::Layout::per_node}};
   for (const auto& [name, scope] : config.events) policy.events.push_back({name, scope});
   for (const config::Filter& filter : config.filters)
-    policy.filters.push_back({filter.name, filter.sinks, filter.on == config::Side::stager});
+    policy.filters.push_back({filter.name, filter.sinks, filter.run_on == config::Side::stager});
   policy.analysis.every = config.analyses.empty() ? 0 : 1;
   policy.members = {{"a"}, {"b"}, {"stager", true}};
   policy.members.resize(member_count);

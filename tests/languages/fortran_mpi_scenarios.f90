@@ -45,7 +45,7 @@ contains
   ! Of what uneven wrote, each rank reads another i.
   subroutine read_columns()
     type(offramp_reader) :: reader
-    type(offramp_step) :: step
+    type(offramp_step_info) :: step
     integer :: a(1, 5)
     call offramp_reader_open_mpi(reader, 'fortran-output', MPI_COMM_WORLD%MPI_VAL, variables='a')
     call offramp_reader_next(reader, step)

@@ -44,7 +44,7 @@ contains
   subroutine check_next(reader, number)
     type(offramp_reader), intent(in) :: reader
     integer, intent(in) :: number
-    type(offramp_step) :: step
+    type(offramp_step_info) :: step
     type(offramp_variable_info) :: info
     real(real64) :: all_of(5, 4, 4), a(3, 2, 2), flat(2)
     real(real64), allocatable :: range(:)
@@ -86,7 +86,7 @@ contains
   subroutine check_blocks(reader)
     type(offramp_reader), intent(in) :: reader
     type(offramp_block_info) :: block
-    type(offramp_step) :: step
+    type(offramp_step_info) :: step
     real(real64) :: all_of(5, 4, 4), transposed(2, 2, 3), one
     real(real64), pointer :: a(:, :, :), flat(:)
     real(real32), pointer :: narrow(:, :, :)
@@ -126,7 +126,7 @@ contains
   subroutine read_own_run(run)
     type(offramp_run), intent(inout) :: run
     type(offramp_reader) :: reader
-    type(offramp_step) :: step
+    type(offramp_step_info) :: step
     type(offramp_var) :: var
     character(len=400) :: errmsg
     integer :: kept(2), ierr

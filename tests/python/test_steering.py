@@ -184,7 +184,7 @@ def test_a_parameter_that_is_set_reaches_triggers_and_filters_on_stagers(sandbox
         daemon = { nodes = 1 }
         parameters = { least = 1000.0, cut = 2 }
         output = { when = "max(x) > least" }
-        filter = { where = "x > cut", on = "stager" }
+        filter = { where = "x > cut", run_on = "stager" }
     """
     with cluster(sandbox, "ab", config) as job:
         variables = [rank.define("x", "f8", [JOINED]) for rank in job]

@@ -31,11 +31,11 @@ output = [
   { name = "hot", variables = ["T"], when = "max(T) > 25 and mean(ions.v['a']) < 1" },
 ]
 filter = [
-  { sinks = "cut", on = "SIDE", derive = "twice", expression = "2 * T + step", units = "K" },
-  { sinks = "cut", on = "SIDE", convert = "value - 273.15", variables = "T", units = "degC" },
-  { sinks = "cut", on = "SIDE", start = [1, 2, 3], count = [4, 100, 8], stride = [2, 3, 2] },
-  { sinks = "cut", on = "SIDE", where = "ions.v[0] > least and ions.id % 2 == 1" },
-  { sinks = "drawn", on = "SIDE", sample = 0.3, key = "ions/id" },
+  { outputs = "cut", run_on = "SIDE", derive = "twice", expression = "2 * T + step", units = "K" },
+  { outputs = "cut", run_on = "SIDE", convert = "value - 273.15", variables = "T", units = "degC" },
+  { outputs = "cut", run_on = "SIDE", start = [1, 2, 3], count = [4, 100, 8], stride = [2, 3, 2] },
+  { outputs = "cut", run_on = "SIDE", where = "ions.v[0] > least and ions.id % 2 == 1" },
+  { outputs = "drawn", run_on = "SIDE", sample = 0.3, key = "ions/id" },
 ]
 analysis = [
   { kind = "statistics", variable = "T" },
@@ -238,7 +238,7 @@ def test_a_wrong_filter_costs_its_variables_and_a_wrong_analysis_nothing(sandbox
 
 def test_the_particle_example_keeps_a_fifth_and_its_histograms_are_numpys(sandbox):
     beside = "[[output]]\n[[output]]\nname = 'all'\n"
-    text = PARTICLES.read_text().replace("[[filter]]", "[[filter]]\nsinks = 'particles'")
+    text = PARTICLES.read_text().replace("[[filter]]", "[[filter]]\noutputs = 'particles'")
     options = "--count", 50_001, "--steps", 2, "--pushes", 3
     sandbox.mpirun(
         3, sandbox.bin / "particles", *options, "--config", sandbox.config(beside + text)

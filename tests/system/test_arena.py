@@ -1,5 +1,6 @@
 """The arena is a hard budget: who gets its space, who waits, and what is skipped."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -43,16 +44,25 @@ def test_a_full_arena_holds_the_rank_within_the_budget_until_storage_answers(san
     assert "scratch" not in sandbox.log()
 
 
-def test_the_arena_takes_what_the_blocks_need_before_the_first_step_and_reuses_it(sandbox):
-    with Job(sandbox) as job:
+@pytest.mark.parametrize(
+    ("setting", "steps"),
+    [("", 8), ("ready_steps = 1", 1), ('arena = "100MiB"', 3), ("cores = 0", 1)],
+)
+def test_the_arena_takes_what_a_backlog_needs_before_the_first_step_and_reuses_it(
+    sandbox, setting, steps
+):
+    with Job(sandbox, config=f"[daemon]\n{setting}\n") as job:
         rank = job[0]
         var = rank.define("u", "u1", [8 * MIB])
         rank.set_block(var, [0], [8 * MIB])
-        assert arena_bytes(rank.pid) == 8 * MIB
-        for step in range(4):
-            write_step(rank, var, step, block(step, 8 * MIB))
+        assert arena_bytes(rank.pid) == steps * 8 * MIB
+        with stalled(sandbox, 0) if steps > 1 else contextlib.nullcontext():
+            for step in range(steps):
+                write_step(rank, var, step, block(step, 8 * MIB))
+        for step in range(steps, steps + 4):
             rank.flush(-1.0)
-        assert sandbox.status()["arena"]["peak_bytes"] == 8 * MIB
+            write_step(rank, var, step, block(step, 8 * MIB))
+        assert sandbox.status()["arena"]["peak_bytes"] == steps * 8 * MIB
 
 
 def test_uneven_ranks_share_one_budget_as_the_load_moves_between_them(sandbox):

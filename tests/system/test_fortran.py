@@ -42,7 +42,7 @@ def test_uneven_blocks_and_ghosts_have_the_same_places_live_in_the_file_and_in_c
         writing = job.later(play, sandbox, "uneven", "[stream]\nwait_for_readers = 1", 4)
         reader, live = Out(), Out("f8", [5, 4])
         job[0].reader_open(reader, "live:fortran-output", None, 60.0)
-        job[0].reader_next(reader.value.item(), 60.0, [48, 0, 0, 0, 0, 0])  # an offramp_step
+        job[0].reader_next(reader.value.item(), 60.0, [48, 0, 0, 0, 0, 0])  # an offramp_step_info
         job[0].reader_read(reader.value.item(), "a", TYPES["f8"], 2, [0, 0], [5, 4], live)
         job[0].reader_close(reader.value.item())
         writing.result()

@@ -25,7 +25,7 @@ namespace detail {
 // Shared by all that looks at one step. reader is null once that is let go.
 struct OpenStep {
   offramp_reader* reader = nullptr;
-  offramp_step step{};
+  offramp_step_info step{};
 
   [[nodiscard]] offramp_reader* handle() const {
     if (reader == nullptr) {
@@ -188,7 +188,7 @@ class Block {
 class StepView {
  public:
   // Of a step that offramp_reader.h has opened, and must keep open while this is used.
-  StepView(offramp_reader* handle, const offramp_step& step)
+  StepView(offramp_reader* handle, const offramp_step_info& step)
       : StepView(std::make_shared<detail::OpenStep>(detail::OpenStep{handle, step})) {}
 
   [[nodiscard]] std::int64_t number() const noexcept { return open_->step.number; }

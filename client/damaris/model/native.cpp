@@ -133,7 +133,7 @@ class Merger {
   Value with_outputs_for_stores(const Field& table) const {
     Value changed = table.value();
     for (Value& item : changed.items) {
-      if (item.key != "sinks" && item.key != "outputs" && item.key != "checkpoints") continue;
+      if (item.key != "outputs" && item.key != "checkpoints") continue;
       Value names{.kind = Kind::list, .line = item.line, .key = item.key};
       for (const Field& entry : table.at(item.key).list(proto::max_config_bytes)) {
         const std::string text = entry.text();

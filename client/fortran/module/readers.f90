@@ -90,7 +90,7 @@
   ! Lets the open step go, and waits for a later one. After the last, step%is_end is true.
   subroutine offramp_reader_next(reader, step, timeout_s, ierr, errmsg)
     type(offramp_reader), intent(in) :: reader
-    type(offramp_step), intent(out) :: step
+    type(offramp_step_info), intent(out) :: step
     real(real64), intent(in), optional :: timeout_s
     integer, intent(out), optional :: ierr
     character(len=*), intent(inout), optional :: errmsg
@@ -99,7 +99,7 @@
     raw%struct_size = c_sizeof(raw)
     call need_reader(so_far, reader)
     if (fine(so_far)) call take(so_far, c_reader_next(reader%handle, limit_of(timeout_s), raw))
-    step = offramp_step(so_far%status == OFFRAMP_END, raw%number, raw%time, raw%skipped, &
+    step = offramp_step_info(so_far%status == OFFRAMP_END, raw%number, raw%time, raw%skipped, &
                         raw%variable_count, raw%rank_count)
     call report(so_far, ierr, errmsg)
   end subroutine offramp_reader_next

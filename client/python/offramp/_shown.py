@@ -37,7 +37,7 @@ class ShownStep(Step):
 
     Args:
         handle: An offramp_reader*.
-        number, time, rank_count: As in its offramp_step.
+        number, time, rank_count: As in its offramp_step_info.
         owner: Is kept alive by the step.
     """
 

@@ -18,10 +18,11 @@ std::string manual_page() {
 
 // These compare the fields themselves, so that one which to_toml drops is noticed.
 auto fields(const Daemon& d) {
-  return std::tie(d.cores, d.nodes, d.arena_bytes, d.cpus, d.io, d.direct_io, d.close_timeout_s,
-                  d.scratch, d.log_level, d.analysis_cores, d.provider, d.interface,
-                  d.peer_timeout_s, d.rendezvous, d.slots, d.daemons_per_slot, d.trace, d.metrics,
-                  d.metrics_address, d.metrics_port, d.metrics_discovery, d.metrics_textfile);
+  return std::tie(d.cores, d.nodes, d.arena_bytes, d.ready_steps, d.cpus, d.io, d.direct_io,
+                  d.close_timeout_s, d.scratch, d.log_level, d.analysis_cores, d.provider,
+                  d.interface, d.peer_timeout_s, d.rendezvous, d.slots, d.daemons_per_slot, d.trace,
+                  d.metrics, d.metrics_address, d.metrics_port, d.metrics_discovery,
+                  d.metrics_textfile);
 }
 
 auto fields(const Output& o) {
@@ -92,6 +93,7 @@ TEST(Toml, LoadsAgainToTheSameSettings) {
     metrics_discovery = "targets"
     metrics_textfile = "/var/textfiles"
     arena = "1GB"
+    ready_steps = 3
     cpus = "1,3-4"
     io = "posix"
     direct_io = false
@@ -149,7 +151,7 @@ TEST(Json, HasTheSameKeysWithPlainNumbersAndPaths) {
       to_json(loaded("attributes = { a = [nan, 1], b = '\"' }\noutput.directory = '$$'\n"
                      "variables.u = { type = 'int', shape = ['joined', 3] }")),
       R"({"daemon": {"cores": 1, "nodes": 0, "analysis_cores": 0, )"
-      R"("arena": 2147483648, "io": "auto", )"
+      R"("arena": 2147483648, "ready_steps": 8, "io": "auto", )"
       R"("direct_io": true, "close_timeout": 300.0, "scratch": "/run/$", "log_level": "info", )"
       R"("peer_timeout": 30.0, "slots": true, "daemons_per_slot": 1, )"
       R"("trace": true, "metrics": true, "metrics_address": "127.0.0.1", "metrics_port": 0}, )"

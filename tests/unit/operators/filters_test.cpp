@@ -222,7 +222,7 @@ TEST(Config, ShowsOperatorsAsTheyLoadAgain) {
   const config::Config config = config_of(R"(
     output = [{ name = "a", when = "max(u) > 1", shed = true }, { name = "b", on = "dump", lossless = true }]
     stream = { when_slow = "block", share = 0.5 }
-    filter = [{ select = "u", sinks = ["b", "stream"], on = "stager" }, { sample = 0.5, seed = 3 },
+    filter = [{ select = "u", outputs = ["b", "stream"], run_on = "stager" }, { sample = 0.5, seed = 3 },
               { start = [1], stride = 2 }, { derive = "w", expression = "u", type = "int8", units = "m" },
               { variables = "u", attributes = { a = 1 } }]
     analysis = [{ kind = "time-mean", variable = "u", window = 5 },
@@ -259,7 +259,7 @@ TEST(Config, NamesTheMistakesOfOperators) {
            {"filter = { sample = 2 }", "up to 1"},
            {"filter = { derive = 'w' }", "needs an expression"},
            {"filter = { convert = 'value * 2', variables = 'u' }", "needs the new units"},
-           {"filter = { stride = 2, sinks = 'smi' }",
+           {"filter = { stride = 2, outputs = 'smi' }",
             "no output is named 'smi'; expected sim or stream"},
            {"analysis = { kind = 'time_maen' }", "did you mean 'time-mean'?"},
            {"analysis = { kind = 'time-mean', variable = 'u' }", "needs a window"},

@@ -28,7 +28,7 @@ Reader* reader_open(const char* mode) {
 
 bool reader_step(Reader* reader, Arrays* arrays) {
   const int64_t start[3] = {0, 0, 0};
-  offramp_step step = {.struct_size = sizeof step};
+  offramp_step_info step = {.struct_size = sizeof step};
   const int result = offramp_reader_next(reader->handle, TIMEOUT_S, &step);
   if (result == OFFRAMP_END) return false;
   check(result);
