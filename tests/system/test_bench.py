@@ -50,6 +50,19 @@ def test_every_part_on_one_node_reports_its_targets_and_leaves_no_files(sandbox)
 
 
 @pytest.mark.release_only
+def test_a_whole_run_is_measured_on_a_quiet_and_a_busy_disk_and_drawn(sandbox):
+    report = report_of(sandbox, ["wait", "overhead"], "--workload=small", "--plots=.")
+
+    rows = {(row["disk"], row["contender"]): row for row in report["figures"]["overhead"]}
+    assert len(rows) == 2 * 3 and all(row["close_ms"] > 0 for row in rows.values())
+    values = {target["name"]: target["value"] for target in report["targets"]}
+    busy = rows["bursts", "offramp"]
+    assert values["bursts: 95th percentile / median"] == busy["p95_ms"] / busy["median_ms"] >= 1
+    plots = {path.name: path.read_text() for path in sandbox.dir.iterdir()}
+    assert len(plots) == 2 and "200 arrays" in plots["performance-wait.svg"]
+
+
+@pytest.mark.release_only
 def test_damariss_calls_are_measured_beside_the_native_ones(sandbox):
     report = report_of(sandbox, ["damaris"], "--workload=fusion")
 

@@ -19,6 +19,7 @@ from . import (
     footprint,
     model,
     one_file,
+    overhead,
     particles,
     pushed,
     scale,
@@ -31,8 +32,8 @@ from .machine import Machine, two_cores
 from .report import Findings, table, targets_table
 from .workloads import WORKLOADS
 
-PARTS = ["wait", "drain", "footprint", "codecs", "staging", "one-file", "slots", "crowd"]
-PARTS += ["stream", "pushed", "filter", "particles", "damaris", "model", "published"]
+PARTS = ["wait", "overhead", "drain", "footprint", "codecs", "staging", "one-file", "slots"]
+PARTS += ["crowd", "stream", "pushed", "filter", "particles", "damaris", "model", "published"]
 ASKED_PARTS = ["scale"]  # only by name
 
 
@@ -65,7 +66,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--directory", type=Path, help="where to write (default: in the build tree)")
     add("--fio-engine", default="io_uring", metavar="NAME", help="for where io_uring is blocked")
     add("--quick", action="store_true", help="tiny sizes: checks the benchmark, not the speed")
-    add("--plots", type=Path, metavar="DIRECTORY", help="draw the plots of docs/planning.md there")
+    add("--plots", type=Path, metavar="DIRECTORY", help="draw the plots of the docs there")
     add("--json", action="store_true", help="print JSON in place of tables")
     add("--build", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -83,6 +84,9 @@ def run_part(part: str, machine: Machine, options: argparse.Namespace) -> Findin
     rounds = options.rounds or (1 if options.quick else None)
     if part == "wait":
         return wait.measure(machine, chosen, rounds or 3, adios2=bool(options.adios2))
+    if part == "overhead":
+        adios2 = bool(options.adios2)
+        return overhead.measure(machine, known["weather"], rounds or 3, adios2, options.fio_engine)
     if part == "damaris":
         return damaris.measure(machine, chosen, rounds or 4)
     if part == "drain":

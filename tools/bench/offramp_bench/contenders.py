@@ -53,6 +53,7 @@ class Solver:
         self.directory = directory
         self.steps_asked = 0
         (self.opening,) = self.answers(1)
+        self.closing: Span | None = None
 
     def send(self, command: str) -> None:
         assert self.process.stdin
@@ -71,6 +72,11 @@ class Solver:
 
     def steps(self, count: int, compute_s: float) -> list[Span]:
         self.ask_steps(count, compute_s)
+        return self.answers(count)
+
+    def work(self, count: int, sweeps: int, writes: bool) -> list[Span]:
+        self.send(f"{'work' if writes else 'dry'} {count} {sweeps}")
+        self.steps_asked += count if writes else 0
         return self.answers(count)
 
     def flush(self) -> Span:
@@ -104,9 +110,10 @@ def started(
     ) as process:
         solver = Solver(process, f"{contender.name} on {workload.name}", directory)
         yield solver
-        process.communicate()
+        last_words = process.communicate()[0].split()[-2:]
     if process.returncode != 0:
         raise BenchError(f"{solver.name} ended with status {process.returncode}")
+    solver.closing = Span(*map(float, last_words))
 
 
 @contextlib.contextmanager

@@ -1,21 +1,54 @@
-"""The plots of docs/planning.md."""
+"""The plots of the README and the docs."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from .model import PLACEMENTS
+from .overhead import DISKS
 from .report import Row
 from .scale import LAYOUTS
+from .workloads import WORKLOADS
 
 MARKERS = "osD^"
 
 
 def column(rows: Sequence[Row], key: str, **chosen: object) -> list[Any]:
     return [row[key] for row in rows if all(row[k] == value for k, value in chosen.items())]
+
+
+def plot_wait(figure: Figure, rows: Sequence[Row]) -> None:
+    figure.suptitle("Measured: for how long one step holds the solver, in ms (shorter is better)")
+    shown = ("memcpy", "offramp", "ADIOS2, tuned", "ADIOS2", "HDF5")
+    rows = [row for name in shown for row in rows if row["contender"] == name]
+    workloads = list(dict.fromkeys(column(rows, "workload")))
+    panels = figure.subplots(1, len(workloads), sharey=True, squeeze=False)[0]
+    for axes, name in zip(panels, workloads, strict=True):
+        names, times_ms = (column(rows, key, workload=name) for key in ("contender", "median_ms"))
+        bars = axes.barh(names, times_ms, color=["C0" if n == "offramp" else "0.7" for n in names])
+        axes.bar_label(bars, fmt="%.3g", padding=2)
+        load = WORKLOADS[name]
+        title = f"{load.variables} arrays, {load.step_bytes / 1e6:.3g} MB"
+        axes.set(title=title, xticks=[], xlim=(0, 1.3 * max(times_ms)))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    panels[0].invert_yaxis()
+
+
+def plot_overhead(figure: Figure, rows: Sequence[Row]) -> None:
+    figure.suptitle("Measured: how much longer a solver runs for writing 24 MB every 150 ms, in %")
+    for axes, disk in zip(figure.subplots(1, 2, sharex=True, sharey=True), DISKS, strict=True):
+        names, middle, least, most = (
+            np.array(column(rows, key, disk=disk))
+            for key in ("contender", "longer_percent", "least_percent", "most_percent")
+        )
+        colors = ["C0" if name.startswith("offramp") else "0.7" for name in names]
+        axes.barh(names, middle, xerr=[middle - least, most - middle], color=colors)
+        axes.set(title=f"disk: {disk}")
+    figure.axes[0].invert_yaxis()
 
 
 def plot_scale(figure: Figure, rows: Sequence[Row]) -> None:
@@ -66,11 +99,18 @@ def plot_published(figure: Figure, rows: Sequence[Row]) -> None:
 
 
 def save(part: str, rows: Sequence[Row], directory: Path) -> None:
-    plotters = {"scale": plot_scale, "model": plot_model, "published": plot_published}
+    plotters = {
+        "wait": ("performance", plot_wait),
+        "overhead": ("performance", plot_overhead),
+        "scale": ("planning", plot_scale),
+        "model": ("planning", plot_model),
+        "published": ("planning", plot_published),
+    }
     if part not in plotters:
         return
+    page, plot = plotters[part]
     # The same figures give the same file.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": part, "font.size": 9}):
         figure = Figure(figsize=(9, 3.2), layout="constrained")
-        plotters[part](figure, rows)
-        figure.savefig(directory / f"planning-{part}.svg", metadata={"Date": None, "Creator": None})
+        plot(figure, rows)
+        figure.savefig(directory / f"{page}-{part}.svg", metadata={"Date": None, "Creator": None})

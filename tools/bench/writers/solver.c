@@ -2,12 +2,14 @@
  * standard input, and closes the writer when the input ends:
  *
  *   steps COUNT COMPUTE_S   COUNT times: compute for COMPUTE_S, at least one sweep, then write
+ *   work COUNT SWEEPS       the same with so many sweeps, however long they take
+ *   dry COUNT SWEEPS        as work, but write nothing and stay at the same step
  *   flush                   wait until everything is synced
  *   cpu                     answer with the time, and the CPU time of all threads, less the compute
  *                           phases since the first such command
  *
- * The opening, each step and each flush are answered with a line "BEGAN_S HELD_S": when it began
- * on the monotonic clock, and for how long the writer held the solver. */
+ * The opening, each step, each flush and the closing are answered with a line "BEGAN_S HELD_S":
+ * when it began on the monotonic clock, and for how long the writer held the solver. */
 #include <err.h>
 #include <sched.h>
 #include <stdbool.h>
@@ -28,36 +30,51 @@ static void answer(double began_s, double held_s) {
   printf("%.9f %.9f\n", began_s, held_s);
 }
 
+typedef struct Pace {
+  int least_sweeps;
+  double least_s;
+  bool writes;
+} Pace;
+
 /* The answers wait until the last step, so that their reader never wakes during one. */
-static void run_steps(Writer* writer, Arrays* arrays, int64_t first, int count, double compute_s) {
+static void run_steps(Writer* writer, Arrays* arrays, int64_t first, int count, Pace pace) {
   double began_s[MAX_STEPS];
   double held_s[MAX_STEPS];
   for (int i = 0; i < count; ++i) {
     const double lending_s = now_s();
-    writer_lend(writer, arrays);
+    if (pace.writes) writer_lend(writer, arrays);
     const double computing_s = now_s();
     if (counts_computing) computed_s -= clock_s(CLOCK_THREAD_CPUTIME_ID);
-    do {
+    for (int done = 0; done < pace.least_sweeps || now_s() < computing_s + pace.least_s; ++done) {
       sweep(arrays, first + i);
-    } while (now_s() < computing_s + compute_s);
+    }
     if (counts_computing) computed_s += clock_s(CLOCK_THREAD_CPUTIME_ID);
     began_s[i] = now_s();
-    writer_step(writer, arrays, first + i);
+    if (pace.writes) writer_step(writer, arrays, first + i);
     held_s[i] = now_s() - began_s[i] + (computing_s - lending_s);
   }
   for (int i = 0; i < count; ++i) answer(began_s[i], held_s[i]);
+}
+
+static Pace pace_of(const char* command, const char* amount) {
+  if (strcmp(command, "steps") == 0) return (Pace){1, strtod(amount, NULL), true};
+  const bool writes = strcmp(command, "work") == 0;
+  if (!writes && strcmp(command, "dry") != 0) errx(EXIT_FAILURE, "unknown command: %s", command);
+  return (Pace){number(amount, 1, 1000000), 0, writes};
 }
 
 static void obey(Writer* writer, Arrays arrays) {
   int64_t step = 0;
   char line[128];
   while (fflush(stdout) == 0 && fgets(line, sizeof line, stdin) != NULL) {
+    char command[8];
     char count_text[32];
-    char compute_text[32];
-    if (sscanf(line, "steps %31s %31s", count_text, compute_text) == 2) {
+    char amount[32];
+    if (sscanf(line, "%7s %31s %31s", command, count_text, amount) == 3) {
       const int count = number(count_text, 1, MAX_STEPS);
-      run_steps(writer, &arrays, step, count, strtod(compute_text, NULL));
-      step += count;
+      const Pace pace = pace_of(command, amount);
+      run_steps(writer, &arrays, step, count, pace);
+      if (pace.writes) step += count;
     } else if (strcmp(line, "flush\n") == 0) {
       const double began_s = now_s();
       writer_flush(writer);
@@ -83,7 +100,9 @@ int main(int argc, char** argv) {
   Writer* writer = writer_open(&arrays, argv[1]);
   answer(began_s, now_s() - began_s);
   obey(writer, arrays);
+  const double closing_s = now_s();
   writer_close(writer, &arrays);
+  answer(closing_s, now_s() - closing_s);
 
   for (int v = 0; v < arrays.count; ++v) free(arrays.data[v]);
   return EXIT_SUCCESS;

@@ -1,0 +1,121 @@
+"""The part "overhead": how much longer a solver runs for its output, on a quiet and a busy disk."""
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from . import BenchError
+from .contenders import ADIOS2_TUNED, ALLOC, HDF5, OFFRAMP, Contender, Solver, Span, running
+from .drain import FIO_BLOCK_BYTES
+from .machine import Machine
+from .report import Findings, Row, Target, progress
+from .workloads import Workload
+
+DISKS = ("quiet", "bursts")
+
+
+@dataclass(frozen=True)
+class Turn:
+    longer_percent: float
+    held_s: list[float]
+    period_s: float  # with no output
+    open_s: float
+    close_s: float
+
+
+@contextlib.contextmanager
+def bursts(machine: Machine, blocks: int, engine: str) -> Iterator[None]:
+    """Another process writes as fast as the disk takes it for one second, and rests for two."""
+    size_bytes = blocks * FIO_BLOCK_BYTES
+    command = ["fio", "--name=bursts", "--filename=bursts", "--rw=write", "--direct=1", "--thread"]
+    command += [f"--ioengine={engine}", "--iodepth=32", f"--bs={FIO_BLOCK_BYTES}"]
+    command += [f"--size={size_bytes}", "--fallocate=none", f"--cpus_allowed={machine.spare_cpu}"]
+    command += ["--time_based", "--runtime=300", "--thinktime_iotime=1s", "--thinktime=2s"]
+    command += ["--thinktime_blocks=1000000"]
+    with (
+        machine.empty_directory() as directory,
+        subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as fio,
+    ):
+        try:
+            # Its first pass extends the file, which it cannot do at full depth.
+            file = directory / "bursts"
+            while fio.poll() is None and not (file.exists() and file.stat().st_size == size_bytes):
+                time.sleep(0.01)
+            yield
+            if fio.poll() is not None:
+                raise BenchError(f"fio did not keep writing with {engine}; see --fio-engine")
+        finally:
+            fio.terminate()
+
+
+def period_s(steps: list[Span]) -> float:
+    """The mean, from the end of the first step to that of the last."""
+    return (sum(steps[-1]) - sum(steps[0])) / (len(steps) - 1)
+
+
+def sweeps_in(solver: Solver, compute_s: float) -> int:
+    return max(1, round(compute_s / period_s(solver.work(4, 20, writes=False)) * 20))
+
+
+def take_turn(machine: Machine, contender: Contender, workload: Workload, steps: int) -> Turn:
+    """Both phases are one process's, so that they compute in the same pages."""
+    with running(machine, contender, workload) as solver:
+        sweeps = sweeps_in(solver, workload.compute_s)
+        dry = solver.work(steps, sweeps, writes=False)
+        written = solver.work(steps, sweeps, writes=True)
+    assert solver.closing
+    return Turn(
+        100 * (period_s(written) / period_s(dry) - 1),
+        [step.held_s for step in written[1:]],
+        period_s(dry),
+        solver.opening.held_s + written[0].held_s,
+        solver.closing.held_s,
+    )
+
+
+def summarise(turns: list[Turn]) -> dict[str, float]:
+    held_ms = [1e3 * held_s for turn in turns for held_s in turn.held_s]
+    longer = [turn.longer_percent for turn in turns]
+    return {
+        "longer_percent": median(longer),
+        "least_percent": min(longer),
+        "most_percent": max(longer),
+        "held_percent": median(100 * np.mean(turn.held_s) / turn.period_s for turn in turns),
+        "median_ms": median(held_ms),
+        "p95_ms": float(np.percentile(held_ms, 95)),
+        "open_and_first_ms": 1e3 * median(turn.open_s for turn in turns),
+        "close_ms": 1e3 * median(turn.close_s for turn in turns),
+    }
+
+
+def measure(
+    machine: Machine, workload: Workload, rounds: int, adios2: bool, fio_engine: str
+) -> Findings:
+    contenders = [OFFRAMP, ALLOC, HDF5] + [ADIOS2_TUNED] * adios2
+    # A phase of 41 steps has two bursts.
+    steps, burst_blocks = (41, 128) if workload.compute_s else (workload.steps, 1)
+    figures: list[Row] = []
+    targets = []
+    for disk in DISKS:
+        turns: dict[str, list[Turn]] = {contender.name: [] for contender in contenders}
+        for number in range(rounds):
+            progress(f"overhead: {disk}, round {number + 1} of {rounds}")
+            for contender in contenders if number % 2 == 0 else reversed(contenders):
+                busy = bursts(machine, burst_blocks, fio_engine)
+                with busy if disk == "bursts" else contextlib.nullcontext():
+                    turns[contender.name].append(take_turn(machine, contender, workload, steps))
+        found = {name: summarise(each) for name, each in turns.items()}
+        figures += [{"disk": disk, "contender": name, **row} for name, row in found.items()]
+        ours = found[OFFRAMP.name]
+        targets += [
+            Target(f"{disk}: percent longer than with no output", ours["longer_percent"], "<=", 2),
+            Target(
+                f"{disk}: 95th percentile / median", ours["p95_ms"] / ours["median_ms"], "<=", 1.3
+            ),
+        ]
+    return Findings(figures, targets)
