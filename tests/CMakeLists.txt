@@ -20,6 +20,11 @@ function(offramp_unit_test name)
                        PROPERTIES TIMEOUT 300)
 endfunction()
 
+if(OFFRAMP_CLIENT_ONLY)
+  add_subdirectory(unit/client)
+  return()
+endif()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt unit/*/CMakeLists.txt)
 foreach(list_file IN LISTS folders)
   cmake_path(GET list_file PARENT_PATH folder)

@@ -50,6 +50,13 @@ install_missing() {
     -o DPkg::Lock::Timeout=300 --no-install-recommends "${missing[@]}" >&2
 }
 
+# install_clang: the one that tools/lint.sh's clang-tidy brings, if there is one. Sets clang_version.
+install_clang() {
+  clang_version=-22
+  apt-cache show clang-22 >/dev/null 2>&1 || command -v clang-22 >/dev/null || clang_version=
+  install_missing "clang$clang_version" "libclang-rt$clang_version-dev"
+}
+
 # unpack_servers: puts the files of what tools/packages/servers.txt names in build/servers. To install
 # them would start their services, now and at every boot.
 unpack_servers() {

@@ -29,15 +29,12 @@ while (($#)); do
   shift
 done
 
-# The clang that tools/lint.sh's clang-tidy brings, if there is one.
-version=-22
-apt-cache show "clang$version" >/dev/null 2>&1 || command -v "clang$version" >/dev/null || version=
 install_packages demo bench test
-install_missing "clang$version" "libclang-rt$version-dev"
+install_clang
 
 say "Building the fuzzers"
 folder=$root/build/fuzz
-CXX=clang++$version configure --preset fuzz
+CXX=clang++$clang_version configure --preset fuzz
 build "$folder" offramp-fuzz
 $build_only && exit
 

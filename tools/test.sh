@@ -29,6 +29,10 @@ while (($#)); do
 done
 
 install_packages demo bench test
+if $long; then
+  install_packages long
+  install_clang
+fi
 unpack_servers
 install_python all
 cd "$root"

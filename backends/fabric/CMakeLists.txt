@@ -13,6 +13,6 @@ if(OFFRAMP_FABRIC AND FABRIC_FOUND)
   target_compile_definitions(offramp_fabric
     PRIVATE OFFRAMP_FABRIC_LIBDIR="${FABRIC_LIBDIR}"
     INTERFACE OFFRAMP_HAS_FABRIC)
+  # GCC takes a source of a unit for a header, in which an unnamed namespace would be suspect.
+  target_compile_options(offramp_fabric PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endif()
-# GCC takes a source of a unit for a header, in which an unnamed namespace would be suspect.
-target_compile_options(offramp_fabric PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

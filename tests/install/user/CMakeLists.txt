@@ -1,4 +1,4 @@
-# A user's project, built against an installed offramp by tests/system/test_library.py.
+# A user's project, built against an installed offramp by tests/install/test_library.py.
 cmake_minimum_required(VERSION 3.22)
 project(user C)
 

@@ -1,20 +1,24 @@
-"""`pip install .` gives a package that works by itself."""
+"""pip gives a package that works by itself."""
 
 import sys
-from pathlib import Path
+import zipfile
 
 import pytest
+from support.building import BUILD_TIMEOUT_S
 
-ROOT = Path(__file__).resolve().parents[2]
+pytestmark = [pytest.mark.long, pytest.mark.release_only]
 
 
-@pytest.mark.long
-@pytest.mark.release_only
-def test_pip_installs_library_daemon_and_command_into_a_fresh_environment(sandbox):
+def test_a_wheel_made_from_git_has_library_daemon_and_command_and_no_others(sandbox, repository):
     sandbox.env.pop("PYTHONPATH", None)
     programs = sandbox.dir / "a venv/bin"
     sandbox.run(sys.executable, "-m", "venv", programs.parent)
-    sandbox.run(programs / "python", "-m", "pip", "install", ROOT, timeout_s=1800)
+    pip = programs / "python", "-m", "pip"
+    sandbox.run(*pip, "wheel", "--no-deps", f"git+file://{repository}", timeout_s=BUILD_TIMEOUT_S)
+    (wheel,) = sandbox.dir.glob("offramp-*.whl")
+    libraries = [name for name in zipfile.ZipFile(wheel).namelist() if ".so" in name]
+    assert libraries and all("/libofframp.so" in name for name in libraries)
+    sandbox.run(*pip, "install", wheel, timeout_s=BUILD_TIMEOUT_S)
 
     code = """if True:
         import importlib.metadata, importlib.resources, offramp

@@ -7,14 +7,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.building import ROOT, USER, assert_user_writes
 from support.data import stored
 from support.ranks import Job
 from support.sandbox import mpirun
 
 pytestmark = pytest.mark.release_only
 
-ROOT = Path(__file__).resolve().parents[2]
-USER = ROOT / "tests/library/user"
 STRICT_C = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 
 
@@ -114,6 +113,23 @@ def test_pkg_config_builds_a_strict_c99_program(sandbox, library):
 def test_pkg_config_builds_a_program_for_either_mpi(sandbox, library, mpi):
     sandbox.mpirun(2, compile_user(sandbox, library, f"mpicc.{mpi}", "-DWITH_MPI"), mpi=mpi)
     assert stored(sandbox, 0, "u").tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("compiler", "source", "package"),
+    [("c++ -std=c++20", "user.cpp", "offramp"), ("gfortran", "user.f90", "offramp-fortran-mpi")],
+)
+def test_the_module_file_lets_pkg_config_build_the_other_languages(
+    sandbox, prefix, compiler, source, package
+):
+    (sandbox.dir / "site").mkdir()
+    (sandbox.dir / "site/offramp").symlink_to(prefix / "share/offramp/modulefiles/offramp")
+    script = f"""set -e
+        source /usr/share/modules/init/bash
+        module use site && module load offramp
+        {compiler} "$1" $(pkg-config --cflags --libs {package}) -o user
+        offramp run -- ./user"""
+    assert_user_writes(sandbox, "bash", "-c", script, "-", USER / source)
 
 
 def test_find_package_builds_a_project_that_has_only_c(sandbox, prefix):

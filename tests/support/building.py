@@ -1,0 +1,30 @@
+"""Builds offramp, or a user's program, inside a sandbox."""
+
+import os
+import shutil
+from pathlib import Path
+
+from support.data import stored
+
+ROOT = Path(__file__).resolve().parents[2]
+USER = ROOT / "tests/install/user"
+BUILD_TIMEOUT_S = 3600
+
+
+def configure(sandbox, *options, source=ROOT, tree="b", **more):
+    """Where several MPIs are installed it takes Open MPI, as tools/common.sh does."""
+    command = ["cmake", "-G", "Ninja", "-S", source, "-B", tree, "-DMPI_EXECUTABLE_SUFFIX=.openmpi"]
+    sandbox.run(*command, *options, **more)
+    return sandbox.dir / tree
+
+
+def make(sandbox, tree, *targets):
+    sandbox.run("ninja", "-C", tree, "-j", os.cpu_count(), *targets, timeout_s=BUILD_TIMEOUT_S)
+
+
+def assert_user_writes(sandbox, *command, **options):
+    """The command runs one of the programs of tests/install/user."""
+    sandbox.run(*command, **options)
+    assert stored(sandbox, 0, "u").tolist() == [1, 2, 3]
+    sandbox.wait_for_daemons_to_leave()
+    shutil.rmtree(sandbox.dir / "sim-output")
