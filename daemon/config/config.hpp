@@ -28,7 +28,7 @@ struct Daemon {
   int cores = 1;
   int nodes = 0;
   std::uint64_t arena_bytes = std::uint64_t{2} << 30;
-  int ready_steps = 8;
+  int ready_steps = 16;
   std::string cpus;  // a list such as "2,6-7" that names the dedicated cores; empty: choose
   Io io = Io::automatic;
   bool direct_io = true;

@@ -46,7 +46,7 @@ def test_a_full_arena_holds_the_rank_within_the_budget_until_storage_answers(san
 
 @pytest.mark.parametrize(
     ("setting", "steps"),
-    [("", 8), ("ready_steps = 1", 1), ('arena = "100MiB"', 3), ("cores = 0", 1)],
+    [("", 16), ("ready_steps = 1", 1), ('arena = "100MiB"', 3), ("cores = 0", 1)],
 )
 def test_the_arena_takes_what_a_backlog_needs_before_the_first_step_and_reuses_it(
     sandbox, setting, steps

@@ -151,7 +151,7 @@ TEST(Json, HasTheSameKeysWithPlainNumbersAndPaths) {
       to_json(loaded("attributes = { a = [nan, 1], b = '\"' }\noutput.directory = '$$'\n"
                      "variables.u = { type = 'int', shape = ['joined', 3] }")),
       R"({"daemon": {"cores": 1, "nodes": 0, "analysis_cores": 0, )"
-      R"("arena": 2147483648, "ready_steps": 8, "io": "auto", )"
+      R"("arena": 2147483648, "ready_steps": 16, "io": "auto", )"
       R"("direct_io": true, "close_timeout": 300.0, "scratch": "/run/$", "log_level": "info", )"
       R"("peer_timeout": 30.0, "slots": true, "daemons_per_slot": 1, )"
       R"("trace": true, "metrics": true, "metrics_address": "127.0.0.1", "metrics_port": 0}, )"

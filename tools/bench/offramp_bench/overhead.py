@@ -21,7 +21,7 @@ DISKS = ("quiet", "bursts")
 
 @dataclass(frozen=True)
 class Turn:
-    longer_percent: float
+    longer_percent: list[float]  # of each pair of phases
     held_s: list[float]
     period_s: float  # with no output
     open_s: float
@@ -62,29 +62,34 @@ def sweeps_in(solver: Solver, compute_s: float) -> int:
     return max(1, round(compute_s / period_s(solver.work(4, 20, writes=False)) * 20))
 
 
-def take_turn(machine: Machine, contender: Contender, workload: Workload, steps: int) -> Turn:
-    """Both phases are one process's, so that they compute in the same pages."""
+def take_turn(
+    machine: Machine, contender: Contender, workload: Workload, pairs: int, steps: int
+) -> Turn:
+    """Phases without and with output are one process's, so that they compute in the same pages."""
     with running(machine, contender, workload) as solver:
         sweeps = sweeps_in(solver, workload.compute_s)
-        dry = solver.work(steps, sweeps, writes=False)
-        written = solver.work(steps, sweeps, writes=True)
+        phases = [
+            (solver.work(steps, sweeps, writes=False), solver.work(steps, sweeps, writes=True))
+            for _ in range(pairs)
+        ]
     assert solver.closing
+    first, *later = (step.held_s for _, written in phases for step in written)
     return Turn(
-        100 * (period_s(written) / period_s(dry) - 1),
-        [step.held_s for step in written[1:]],
-        period_s(dry),
-        solver.opening.held_s + written[0].held_s,
+        [100 * (period_s(written) / period_s(dry) - 1) for dry, written in phases],
+        later,
+        median(period_s(dry) for dry, _ in phases),
+        solver.opening.held_s + first,
         solver.closing.held_s,
     )
 
 
 def summarise(turns: list[Turn]) -> dict[str, float]:
     held_ms = [1e3 * held_s for turn in turns for held_s in turn.held_s]
-    longer = [turn.longer_percent for turn in turns]
+    longer = [percent for turn in turns for percent in turn.longer_percent]
     return {
         "longer_percent": median(longer),
-        "least_percent": min(longer),
-        "most_percent": max(longer),
+        "lower_quartile": float(np.percentile(longer, 25)),
+        "upper_quartile": float(np.percentile(longer, 75)),
         "held_percent": median(100 * np.mean(turn.held_s) / turn.period_s for turn in turns),
         "median_ms": median(held_ms),
         "p95_ms": float(np.percentile(held_ms, 95)),
@@ -97,8 +102,12 @@ def measure(
     machine: Machine, workload: Workload, rounds: int, adios2: bool, fio_engine: str
 ) -> Findings:
     contenders = [OFFRAMP, ALLOC, HDF5] + [ADIOS2_TUNED] * adios2
-    # A phase of 41 steps has two bursts.
-    steps, burst_blocks = (41, 128) if workload.compute_s else (workload.steps, 1)
+    # The machine's speed drifts within seconds, so phases are short and many. But a backlog needs
+    # an unbroken one: 41 steps have two bursts.
+    phases = {"quiet": (10, 4), "bursts": (1, 41)}
+    burst_blocks = 128
+    if not workload.compute_s:
+        phases, burst_blocks = dict.fromkeys(DISKS, (2, workload.steps)), 1
     figures: list[Row] = []
     targets = []
     for disk in DISKS:
@@ -108,7 +117,8 @@ def measure(
             for contender in contenders if number % 2 == 0 else reversed(contenders):
                 busy = bursts(machine, burst_blocks, fio_engine)
                 with busy if disk == "bursts" else contextlib.nullcontext():
-                    turns[contender.name].append(take_turn(machine, contender, workload, steps))
+                    turn = take_turn(machine, contender, workload, *phases[disk])
+                turns[contender.name].append(turn)
         found = {name: summarise(each) for name, each in turns.items()}
         figures += [{"disk": disk, "contender": name, **row} for name, row in found.items()]
         ours = found[OFFRAMP.name]

@@ -43,7 +43,7 @@ def plot_overhead(figure: Figure, rows: Sequence[Row]) -> None:
     for axes, disk in zip(figure.subplots(1, 2, sharex=True, sharey=True), DISKS, strict=True):
         names, middle, least, most = (
             np.array(column(rows, key, disk=disk))
-            for key in ("contender", "longer_percent", "least_percent", "most_percent")
+            for key in ("contender", "longer_percent", "lower_quartile", "upper_quartile")
         )
         colors = ["C0" if name.startswith("offramp") else "0.7" for name in names]
         axes.barh(names, middle, xerr=[middle - least, most - middle], color=colors)

@@ -37,20 +37,21 @@ typedef struct Pace {
 } Pace;
 
 /* The answers wait until the last step, so that their reader never wakes during one. */
-static void run_steps(Writer* writer, Arrays* arrays, int64_t first, int count, Pace pace) {
+static void run_steps(Writer* writer, const Arrays* own, int64_t first, int count, Pace pace) {
   double began_s[MAX_STEPS];
   double held_s[MAX_STEPS];
   for (int i = 0; i < count; ++i) {
+    Arrays arrays = *own; /* What a writer lends is the solver's for one step only. */
     const double lending_s = now_s();
-    if (pace.writes) writer_lend(writer, arrays);
+    if (pace.writes) writer_lend(writer, &arrays);
     const double computing_s = now_s();
     if (counts_computing) computed_s -= clock_s(CLOCK_THREAD_CPUTIME_ID);
     for (int done = 0; done < pace.least_sweeps || now_s() < computing_s + pace.least_s; ++done) {
-      sweep(arrays, first + i);
+      sweep(&arrays, first + i);
     }
     if (counts_computing) computed_s += clock_s(CLOCK_THREAD_CPUTIME_ID);
     began_s[i] = now_s();
-    if (pace.writes) writer_step(writer, arrays, first + i);
+    if (pace.writes) writer_step(writer, &arrays, first + i);
     held_s[i] = now_s() - began_s[i] + (computing_s - lending_s);
   }
   for (int i = 0; i < count; ++i) answer(began_s[i], held_s[i]);
@@ -63,7 +64,7 @@ static Pace pace_of(const char* command, const char* amount) {
   return (Pace){number(amount, 1, 1000000), 0, writes};
 }
 
-static void obey(Writer* writer, Arrays arrays) {
+static void obey(Writer* writer, const Arrays* arrays) {
   int64_t step = 0;
   char line[128];
   while (fflush(stdout) == 0 && fgets(line, sizeof line, stdin) != NULL) {
@@ -73,7 +74,7 @@ static void obey(Writer* writer, Arrays arrays) {
     if (sscanf(line, "%7s %31s %31s", command, count_text, amount) == 3) {
       const int count = number(count_text, 1, MAX_STEPS);
       const Pace pace = pace_of(command, amount);
-      run_steps(writer, &arrays, step, count, pace);
+      run_steps(writer, arrays, step, count, pace);
       if (pace.writes) step += count;
     } else if (strcmp(line, "flush\n") == 0) {
       const double began_s = now_s();
@@ -99,7 +100,7 @@ int main(int argc, char** argv) {
   const double began_s = now_s();
   Writer* writer = writer_open(&arrays, argv[1]);
   answer(began_s, now_s() - began_s);
-  obey(writer, arrays);
+  obey(writer, &arrays);
   const double closing_s = now_s();
   writer_close(writer, &arrays);
   answer(closing_s, now_s() - closing_s);
