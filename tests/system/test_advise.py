@@ -196,6 +196,21 @@ def test_a_real_trace_gives_the_figures_and_a_damaged_one_is_named_by_its_field(
     assert "nowhere has no trace" in refusal(sandbox, 1, trace="nowhere")
 
 
+def test_a_sync_that_waited_behind_the_next_step_is_not_taken_for_the_time_to_publish(sandbox):
+    with Job(sandbox) as job:
+        field = Field(job, [0, 3000])
+        for step in range(3):
+            field.step(step)
+    sandbox.wait_for_daemons_to_leave()
+    (path,) = (sandbox.dir / "sim-output/traces").iterdir()
+    trace = json.loads(path.read_text())
+    ended, written, latency = map(trace["columns"].index, ["to_s", "work_to_s", "most_latency_s"])
+    for row, publish_s in zip(trace["rows"], [9, 9, 0.5], strict=True):
+        row[latency] = row[written] + publish_s - row[ended]
+    path.write_text(json.dumps(trace))
+    assert advise(sandbox, {"trace": path})["figures"]["publish_s"] == pytest.approx(0.5)
+
+
 def test_a_core_that_the_traced_run_gave_up_is_not_taken_to_be_free(sandbox):
     with Job(sandbox) as job:
         Field(job, [0, 3000]).step(0)

@@ -82,7 +82,8 @@ void measure_storage(const metrics::Rows& rows, Figures& figures) {
     }
   }
   figures.storage_rate = median(rates);
-  if (!publishing_s.empty()) figures.publish_s = median(publishing_s);
+  // The least, since in a backlog a step's sync waits behind the bytes of the next.
+  if (!publishing_s.empty()) figures.publish_s = std::ranges::min(publishing_s);
   const Row total = sum_of(rows);
   if (total.compress_s > 0 && total.encoded_bytes > 0 && total.raw_bytes > 0) {
     figures.compress_cost = ratio(total.compress_s, total.raw_bytes);
