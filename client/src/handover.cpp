@@ -233,8 +233,7 @@ int take_room(Run& run, Lane& lane, wire::Purpose purpose, OutputSet outputs,
     // Blocks that outgrow their segments, as particles do, tend to go on growing.
     const std::uint64_t headroom_bytes = run.epoch > 1 && !is_kept ? need_bytes / 16 : 0;
     const std::uint64_t wish_bytes = wish_for(need_bytes, is_kept ? 0 : run.step_bytes);
-    // A block that has shrunk must not pin much of the arena, which other ranks may need by now.
-    const std::uint64_t max_bytes = 2 * wish_bytes + run.arena_bytes / 16;
+    const std::uint64_t max_bytes = 2 * wish_bytes + slack_of(run.arena_bytes);
     const Request request{
         purpose, need_bytes, wish_bytes + headroom_bytes, run.in_step ? run.step : -1, run.time,
         outputs, max_bytes};

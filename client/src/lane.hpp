@@ -35,6 +35,12 @@ constexpr std::uint64_t wish_for(std::uint64_t need_bytes, std::uint64_t so_far_
   return std::max(wish, size_class(need_bytes) == 0 ? min_segment_bytes : 0);
 }
 
+// By so much a segment may exceed twice the wish and be used again. A block that has shrunk must
+// not pin much of the arena, which other ranks may need by now.
+constexpr std::uint64_t slack_of(std::uint64_t arena_bytes) {
+  return arena_bytes / 16;
+}
+
 // What a block takes of a segment.
 constexpr std::uint64_t footprint(std::uint64_t size_bytes) {
   return proto::round_up(size_bytes, size_class(size_bytes) == 1 ? proto::page_bytes : line_bytes);

@@ -18,12 +18,14 @@ void ready_backlog(Run& run, std::uint64_t need_bytes) {
   constexpr std::uint64_t mib = std::uint64_t{1} << 20;
   auto& backlog = run.backlog;
   // Several blocks share a segment, since each costs the daemon a descriptor.
-  const std::uint64_t least_bytes = std::clamp(run.declared_bytes, mib, 8 * mib);
+  const std::uint64_t least_bytes =
+      std::min(std::clamp(run.declared_bytes, mib, 8 * mib), slack_of(run.arena_bytes));
   const std::uint64_t piece_bytes = (least_bytes + need_bytes - 1) / need_bytes * need_bytes;
-  backlog.owed_bytes += backlog.steps * need_bytes;
-  while (backlog.owed_bytes >= piece_bytes &&
-         run.space.memory_bytes() + piece_bytes <= backlog.max_bytes &&
-         take_spare(run, piece_bytes, piece_bytes) > 0) {
+  // Half of what is left stays for later variables, whose blocks may not fit in these pieces.
+  const std::uint64_t left_bytes =
+      backlog.max_bytes - std::min(backlog.max_bytes, run.space.memory_bytes());
+  backlog.owed_bytes = std::min(backlog.owed_bytes + backlog.steps * need_bytes, left_bytes / 2);
+  while (backlog.owed_bytes >= piece_bytes && take_spare(run, piece_bytes, piece_bytes) > 0) {
     backlog.owed_bytes -= piece_bytes;
   }
 }
@@ -47,7 +49,13 @@ void ready(Variable& variable) {
     if (room_bytes == 0) return;
   }
   room_bytes -= need_bytes;
-  if (run.step < 0) ready_backlog(run, need_bytes);
+
+  // A write leaves out the ghosts, so those that are declared later call for no second backlog.
+  const std::uint64_t block_bytes = footprint(variable.geometry.block_bytes);
+  if (run.step < 0 && block_bytes > variable.backlog_block_bytes) {
+    variable.backlog_block_bytes = block_bytes;
+    ready_backlog(run, block_bytes);
+  }
 }
 
 }  // namespace offramp::client

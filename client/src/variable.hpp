@@ -62,6 +62,7 @@ struct offramp_var {
   offramp::client::Owned<offramp::client::Loan> loans;
   std::uint64_t index_version = 0;
   std::uint64_t readied_bytes = 0;
+  std::uint64_t backlog_block_bytes = 0;
   std::uint64_t constant_epoch = 0;  // the run's epoch when a constant was last written
 };
 

@@ -62,7 +62,7 @@ std::vector<Setting> make_settings() {
      "Shared memory on each node: a hard limit, of at least 64 KiB."},
     {daemon, "ready_steps", integer(&Daemon::ready_steps, 1, 1024), "",
      "Steps for which a rank takes memory when it declares its blocks, so that a backlog of as "
-     "many costs it no page faults. All but the first must fit in a quarter of the arena."},
+     "many costs it no page faults. It takes fewer if they near its share of a quarter of the arena."},
     {daemon, "cpus", cpus(), "cores that no rank is bound to",
      "The dedicated cores by number, such as `\"2,6-7\"`."},
     {daemon, "io", choice(&Daemon::io, {{"auto", Io::automatic}, {"posix", Io::posix}}), "",

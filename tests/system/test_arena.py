@@ -46,7 +46,7 @@ def test_a_full_arena_holds_the_rank_within_the_budget_until_storage_answers(san
 
 @pytest.mark.parametrize(
     ("setting", "steps"),
-    [("", 16), ("ready_steps = 1", 1), ('arena = "100MiB"', 3), ("cores = 0", 1)],
+    [("", 16), ("ready_steps = 1", 1), ('arena = "200MiB"', 3), ("cores = 0", 1)],
 )
 def test_the_arena_takes_what_a_backlog_needs_before_the_first_step_and_reuses_it(
     sandbox, setting, steps
@@ -63,6 +63,39 @@ def test_the_arena_takes_what_a_backlog_needs_before_the_first_step_and_reuses_i
             rank.flush(-1.0)
             write_step(rank, var, step, block(step, 8 * MIB))
         assert sandbox.status()["arena"]["peak_bytes"] == steps * 8 * MIB
+
+
+def test_a_backlog_leaves_room_for_that_of_a_larger_variable_that_comes_later(sandbox):
+    sizes = {"small": 8 * MIB, "large": 9 * MIB}
+    with Job(sandbox, config='[daemon]\narena = "520MiB"\n') as job:
+        rank = job[0]
+        variables = {rank.define(name, "u1", [size]): size for name, size in sizes.items()}
+        readied_bytes = arena_bytes(rank.pid)
+        with stalled(sandbox, 0):
+            for step in range(3):
+                with rank.step(step):
+                    for var, size in variables.items():
+                        rank.write(var, block(step, size))
+            assert arena_bytes(rank.pid) == readied_bytes
+
+
+def test_ghosts_that_are_declared_after_the_block_ready_no_second_backlog(sandbox):
+    with Job(sandbox) as job:
+        rank = job[0]
+        var = rank.define("u", "u1", [8 * MIB])
+        rank.set_ghosts(var, [4096], [4096])
+        assert arena_bytes(rank.pid) == 17 * 8 * MIB + 8192
+
+
+def test_a_small_arena_readies_only_segments_that_a_write_will_take(sandbox):
+    with Job(sandbox, config='[daemon]\narena = "8MiB"\n') as job:
+        rank = job[0]
+        var = rank.define("u", "u1", [MIB // 8])
+        with stalled(sandbox, 0):
+            before_bytes = arena_bytes(rank.pid)
+            for step in range(2):
+                write_step(rank, var, step, block(step, MIB // 8))
+            assert arena_bytes(rank.pid) == before_bytes
 
 
 def test_uneven_ranks_share_one_budget_as_the_load_moves_between_them(sandbox):
