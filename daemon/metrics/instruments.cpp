@@ -76,9 +76,9 @@ prometheus::Histogram& Instruments::histogram(const char* name, const char* help
       .Add({}, bounds);
 }
 
-prometheus::Counter& Instruments::steps(const char* outcome) {
+prometheus::Counter& Instruments::steps(const char* state) {
   return counter("steps_total", "Steps of each output, counted by the daemon that publishes them.",
-                 {{"outcome", outcome}});
+                 {{"state", state}});
 }
 
 prometheus::Counter& Instruments::work(const char* phase) {

@@ -32,7 +32,7 @@ class Instruments {
   prometheus::Counter& counter(const char* name, const char* help, const Labels& labels = {});
   prometheus::Gauge& gauge(const char* name, const char* help);
   prometheus::Histogram& histogram(const char* name, const char* help, double least_s);
-  prometheus::Counter& steps(const char* outcome);
+  prometheus::Counter& steps(const char* state);
   prometheus::Counter& work(const char* phase);
   prometheus::Counter& peer_bytes(const char* kind);
 
@@ -59,8 +59,8 @@ class Instruments {
       histogram("slot_delay_seconds", "How long a writer's task waited for its slot.", 1e-3);
 
   prometheus::Gauge& arena_bytes = gauge("arena_size_bytes", "The arena's limit.");
-  prometheus::Gauge& used_bytes =
-      gauge("arena_used_bytes", "The arena's memory that exists, in use or kept for reuse.");
+  prometheus::Gauge& granted_bytes =
+      gauge("arena_granted_bytes", "The arena's memory that exists, in use or kept for reuse.");
   prometheus::Gauge& held_bytes =
       gauge("arena_held_bytes", "The arena's memory whose data is still needed.");
   prometheus::Counter& full_s =

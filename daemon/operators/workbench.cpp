@@ -41,10 +41,6 @@ core::Attribute integers_of(const core::Dims& values) {
   return {Type::int64, {reinterpret_cast<const char*>(values.data()), values.size() * 8}};
 }
 
-core::Attribute real_of(double value) {
-  return {Type::float64, {reinterpret_cast<const char*>(&value), sizeof value}};
-}
-
 std::string fault_in(const std::function<void()>& work) {
   try {
     work();

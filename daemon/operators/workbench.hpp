@@ -52,7 +52,6 @@ using Jobs = std::map<std::string, std::vector<Job>>;
 
 core::Attribute text_of(std::string text);
 core::Attribute integers_of(const core::Dims& values);
-core::Attribute real_of(double value);
 
 // Runs work, and returns the sentence of an Error with Status::argument; empty if there is none.
 std::string fault_in(const std::function<void()>& work);

@@ -27,7 +27,7 @@ inline Json arena_json(const core::Arena& arena, std::uint64_t size_bytes,
                        std::uint64_t workspace_bytes) {
   return {{"bytes", size_bytes},
           {"workspace_bytes", workspace_bytes},
-          {"used_bytes", arena.used_bytes()},
+          {"granted_bytes", arena.used_bytes()},
           {"held_bytes", arena.held_bytes()},
           {"peak_bytes", arena.peak_bytes()}};
 }

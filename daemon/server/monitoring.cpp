@@ -92,7 +92,7 @@ void Server::take_readings() {
   instruments_.pending_steps.Set(pending_steps);
   instruments_.cores.Set(settings_->cores);
   instruments_.arena_bytes.Set(static_cast<double>(settings_->arena_bytes));
-  instruments_.used_bytes.Set(static_cast<double>(core_->arena().used_bytes()));
+  instruments_.granted_bytes.Set(static_cast<double>(core_->arena().used_bytes()));
   instruments_.held_bytes.Set(static_cast<double>(core_->arena().held_bytes()));
 }
 

@@ -4,11 +4,11 @@ groups:
       # increase() misses what a daemon lost before its first scrape, so the count itself is used.
       - alert: OfframpStepsLost
         expr: >
-          (offramp_steps_total{outcome=~"failed|partial"} > 0)
+          (offramp_steps_total{state=~"failed|partial"} > 0)
           unless (offramp_steps_total offset 15m == offramp_steps_total)
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.node }} has {{ $value }} {{ $labels.outcome }} steps; `offramp ls` says why."
+          summary: "{{ $labels.node }} has {{ $value }} {{ $labels.state }} steps; `offramp ls` says why."
 
       - alert: OfframpStorageStalled
         expr: >
@@ -36,7 +36,7 @@ groups:
           summary: "The arena on {{ $labels.node }} is full {{ $value | humanizePercentage }} of the time."
 
       - alert: OfframpStepsSkipped
-        expr: increase(offramp_steps_total{outcome="skipped"}[10m]) > 0
+        expr: increase(offramp_steps_total{state="skipped"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} skips steps because its arena is full."

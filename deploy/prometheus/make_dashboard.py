@@ -57,7 +57,7 @@ PANELS = [
         {"share": f"{WAITED} / ({WAITED} + {total('rank_compute_seconds_total')})"},
     ),
     ("From accepted to durable", "s", spread("durable_latency_seconds")),
-    ("Steps by outcome", "cpm", {"{{outcome}}": f"60 * sum by (outcome) ({rate('steps_total')})"}),
+    ("Steps by state", "cpm", {"{{state}}": f"60 * sum by (state) ({rate('steps_total')})"}),
     (
         "The fullest arena",
         "percentunit",

@@ -286,7 +286,7 @@ def test_a_daemon_started_by_hand_stays_between_runs_and_gives_their_memory_back
             wait_until(lambda: arena_bytes(daemon.worker) == 0, "the segments to be freed")
             before = before or descriptor_count(daemon.worker)
         wait_until(lambda: descriptor_count(daemon.worker) <= before, "descriptors to be closed")
-        assert sandbox.status()["arena"]["used_bytes"] == 0
+        assert sandbox.status()["arena"]["granted_bytes"] == 0
         rival = sandbox.run(sandbox.bin / "offrampd", check=False)
         assert rival.returncode == 2 and "already serves" in rival.stderr
     assert daemon.returncode == 0 and not list(sandbox.runtime.glob("*.sock"))

@@ -171,8 +171,8 @@ def test_every_panel_has_the_runs_figures_and_the_metrics_pass_promtool(sandbox)
             sum(waits) / sum(trace["rows"][-1]["to_s"] for trace in both), rel=0.15
         ),
         **spread("From accepted to durable", latencies, len(latencies)),
-        ("Steps by outcome", "durable"): per_second(60 * STEPS),
-        **{("Steps by outcome", outcome): 0 for outcome in ("partial", "skipped", "failed")},
+        ("Steps by state", "durable"): per_second(60 * STEPS),
+        **{("Steps by state", state): 0 for state in ("partial", "skipped", "failed")},
         ("The fullest arena", "held"): 0,
         ("The fullest arena", "time full"): per_second(full_s),
         **spread("Slot delay", delays + [0] * int(tasks - len(delays)), tasks),
@@ -199,7 +199,7 @@ def test_the_dashboard_is_what_grafanas_sdk_makes(sandbox):
 def test_each_alert_fires_for_its_trouble_and_not_for_a_healthy_node(sandbox):
     # A value for each minute.
     healthy = {
-        **{f'offramp_steps_total{{outcome="{each}"}}': "0x30" for each in ("failed", "skipped")},
+        **{f'offramp_steps_total{{state="{each}"}}': "0x30" for each in ("failed", "skipped")},
         "offramp_pending_steps{}": "1x30",
         "offramp_arena_full_seconds_total{}": "0+1x30",
         "offramp_written_bytes_total{}": "0+1000x30",
@@ -209,10 +209,10 @@ def test_each_alert_fires_for_its_trouble_and_not_for_a_healthy_node(sandbox):
     }
     troubles = [
         ([], {}),
-        ([], {'offramp_steps_total{outcome="failed"}': "0 1x29"}),
-        (["StepsLost"], {'offramp_steps_total{outcome="failed"}': "0x20 1x10"}),
-        (["StepsLost"], {'offramp_steps_total{outcome="failed"}': "_x25 1x5"}),
-        (["StepsSkipped"], {'offramp_steps_total{outcome="skipped"}': "0+1x30"}),
+        ([], {'offramp_steps_total{state="failed"}': "0 1x29"}),
+        (["StepsLost"], {'offramp_steps_total{state="failed"}': "0x20 1x10"}),
+        (["StepsLost"], {'offramp_steps_total{state="failed"}': "_x25 1x5"}),
+        (["StepsSkipped"], {'offramp_steps_total{state="skipped"}': "0+1x30"}),
         (["DaemonDown"], {'up{job="offramp"}': "1x20 0x10"}),
         (["RanksWait"], {"offramp_rank_wait_seconds_sum{}": "0+10x30"}),
         (["ArenaFull"], {"offramp_arena_full_seconds_total{}": "0+6x30"}),

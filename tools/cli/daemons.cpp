@@ -58,7 +58,7 @@ std::string describe_daemon(const Json& daemon) {
 
 std::string describe_arena(const Json& arena) {
   return fmt::format("{} of {} in use; {} granted, {} at the peak", size_of(arena.at("held_bytes")),
-                     size_of(arena.at("bytes")), size_of(arena.at("used_bytes")),
+                     size_of(arena.at("bytes")), size_of(arena.at("granted_bytes")),
                      size_of(arena.at("peak_bytes")));
 }
 

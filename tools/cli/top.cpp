@@ -75,7 +75,7 @@ std::string draw(const Survey& found, const TopOptions& options, bool has_keys) 
       frame += fmt::format("arena {} {} of {} in use, {} granted\n",
                            bar(arena.at("held_bytes").get<double>() / for_ranks_bytes, 20),
                            size_of(arena.at("held_bytes")), size_of(arena.at("bytes")),
-                           size_of(arena.at("used_bytes")));
+                           size_of(arena.at("granted_bytes")));
     }
     if (daemon.at("runs").empty()) frame += "no run\n";
     for (const Json& run : daemon.at("runs")) frame += draw_run(run);

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from .._errors import ArgumentError
 
 _COLORS = {
-    "fire": ["#1a1048", "#7a1f78", "#d8452f", "#fba325", "#fffbd0"],
+    "heat": ["#1a1048", "#7a1f78", "#d8452f", "#fba325", "#fffbd0"],
     "ocean": ["#30206a", "#2a62a0", "#1fa0a0", "#7fd070", "#f5ef70"],
-    "balance": ["#2a4fb0", "#90b4e8", "#f2f2f2", "#eb9a78", "#b02028"],
+    "diverging": ["#2a4fb0", "#90b4e8", "#f2f2f2", "#eb9a78", "#b02028"],
     "gray": ["#000000", "#ffffff"],
 }
 AXES = {"x": ((1, 0, 0), (0, 0, 1)), "y": ((0, -1, 0), (0, 0, 1)), "z": ((0, 0, 1), (0, 1, 0))}
@@ -51,7 +51,7 @@ class Look:
     size: Sequence[int] = (800, 600)
     view: str | Sequence[float] | None = None
     range: Sequence[float] | None = None
-    colors: str | Sequence[str] = "fire"
+    colors: str | Sequence[str] = "heat"
     background: str = "#10131a"
     annotate: bool = True
 
