@@ -112,12 +112,13 @@ class Script {
 
   void then(char tag, std::string bytes = {}) { records_.push_back({tag, std::move(bytes)}); }
 
-  template <typename Create, typename... Fields>
-  void say(char tag, Create create, const Fields&... fields) {
+  template <typename Table, typename... Packed, typename... Fields>
+  void say(char tag, Table (*create)(flatbuffers::FlatBufferBuilder&, Packed...),
+           const Fields&... fields) {
     server::Builder builder;
     builder.ForceDefaults(true);
-    const auto packet =
-        proto::finish_message(builder, 1, create(builder, pack(builder, fields)...));
+    const auto packet = proto::finish_message(
+        builder, 1, create(builder, static_cast<Packed>(pack(builder, fields))...));
     then(tag, {packet.begin(), packet.end()});
   }
 
@@ -135,7 +136,7 @@ class Script {
   // Of "u", which every rank has defined.
   void write_step(std::int64_t step, std::int64_t columns = 300) {
     for (const char rank : {from_rank_0, from_rank_1}) {
-      ask(rank, static_cast<int>(step), step, 8 * columns);
+      ask(rank, static_cast<std::uint16_t>(step), step, 8 * columns);
       hand_over(rank, step, {{0, 0, static_cast<std::uint16_t>(step), {}}},
                 {2, columns, rank - from_rank_0, 0, 1, columns});
     }

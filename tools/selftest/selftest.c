@@ -157,7 +157,7 @@ static int host_count(void) {
 
 static void run_cases(Job* job, const char* directory) {
   const int hosts = host_count();
-  const double size_gb = STEPS * 8e-9 * (double)(job->shape[0] * job->shape[1]);
+  const double size_gb = 8e-9 * (double)(STEPS * job->shape[0] * job->shape[1]);
   make_folder(job, directory);
   if (job->rank == 0) {
     printf("%d rank(s) on %d host(s) write %.3g GB in each layout, in %s\n", job->size, hosts,
