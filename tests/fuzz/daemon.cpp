@@ -22,16 +22,22 @@ constexpr std::uint64_t max_segment_bytes = std::uint64_t{4} << 20;
 const config::Config& config_of(int number) {
   static const std::array<config::Config, Daemon::config_count> all = [] {
     const auto load = [](const std::string& text) {
-      return config::load(
-          {.run_name = "sim",
-           .text = "[events.all]\nscope = 'barrier'\n[events.any]\nscope = 'global'\n" + text,
-           .working_directory = "/run",
-           .codecs = {config::Codec::deflate}});
+      try {
+        return config::load(
+            {.run_name = "sim",
+             .text = "[events.all]\nscope = 'barrier'\n[events.any]\nscope = 'global'\n" + text,
+             .working_directory = "/run",
+             .codecs = {config::Codec::deflate}});
+      } catch (const Error& error) {
+        // Or it would pass for a refusal of the input, and nothing would be fuzzed.
+        expect(false, std::string("the fuzzer's own config loads: ") + error.what());
+        throw;
+      }
     };
     return std::array{
         load(""), load("[output]\ncompress = 'deflate'\ncompress_on = 'node'\nwhen_full = 'skip'"),
         load("[output]\nlayout = 'per-node'\n[[filter]]\nstride = 2\n"
-             "[[filter]]\nsample = 0.5\non = 'stager'"),
+             "[[filter]]\nsample = 0.5\nrun_on = 'stager'"),
         load("[[analysis]]\nkind = 'statistics'\nvariable = 'u'\n"
              "[[analysis]]\nkind = 'time-mean'\nvariable = 'u'\nwindow = 2")};
   }();
