@@ -32,6 +32,7 @@ install_packages demo bench test
 if $long; then
   install_packages long
   install_clang
+  install_missing "libomp$clang_version-dev"
 fi
 unpack_servers
 install_python all

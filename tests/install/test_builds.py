@@ -64,7 +64,8 @@ def test_with_every_option_off_it_writes_and_names_each_part_that_is_asked_for(s
     ]:
         assert complaint in sandbox.run("./user", sandbox.config(config), check=False).stderr
     assert "lacks its Damaris part" in sandbox.offramp("convert", "a.xml", check=False).stderr
-    place = "place", "--ranks=2", "--bytes-per-rank=1MB", "--nodes=2", "--topology=core:4 pu:1"
+    place = "place", "--ranks=6", "--readers=2", "--bytes-per-rank=1MB", "--nodes=2"
+    place += ("--topology=core:5 pu:1",)
     assert "this build has no SCOTCH" in sandbox.offramp(*place, check=False).stderr
     activate = "sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$0"', sandbox.bin / "offrampd"
     assert "this build has no libsystemd" in sandbox.run(*activate, check=False).stderr

@@ -1,5 +1,6 @@
 """pip gives a package that works by itself."""
 
+import re
 import sys
 import zipfile
 
@@ -16,7 +17,7 @@ def test_a_wheel_made_from_git_has_library_daemon_and_command_and_no_others(sand
     pip = programs / "python", "-m", "pip"
     sandbox.run(*pip, "wheel", "--no-deps", f"git+file://{repository}", timeout_s=BUILD_TIMEOUT_S)
     (wheel,) = sandbox.dir.glob("offramp-*.whl")
-    libraries = [name for name in zipfile.ZipFile(wheel).namelist() if ".so" in name]
+    libraries = [name for name in zipfile.ZipFile(wheel).namelist() if re.search(r"\.so\b", name)]
     assert libraries and all("/libofframp.so" in name for name in libraries)
     sandbox.run(*pip, "install", wheel, timeout_s=BUILD_TIMEOUT_S)
 
