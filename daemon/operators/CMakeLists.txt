@@ -10,6 +10,8 @@ offramp_module(analyses
 # Sums are vectorised by their `omp simd` marks, with no OpenMP runtime. A histogram's edges are
 # NumPy's only if no product and sum are fused.
 target_compile_options(offramp_analyses PRIVATE -fopenmp-simd -fno-trapping-math -ffp-contract=off)
+# Clang leaves some of those loops scalar, which is slower but right.
+target_compile_options(offramp_analyses PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 offramp_module(operators
   SOURCES filters.cpp filtering.cpp rows.cpp slabs.cpp
