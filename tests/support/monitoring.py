@@ -29,7 +29,9 @@ def parse_metrics(text):
         if not line.startswith("#"):
             series, value = line.removeprefix("offramp_").rsplit(" ", 1)
             name, _, labels = series.rstrip("}").partition("{")
-            own = [pair for pair in labels.split(",") if pair.startswith(("le=", "o", "k", "p"))]
+            own = [
+                pair for pair in labels.split(",") if pair.startswith(("le=", "state=", "k", "p"))
+            ]
             values[":".join([name, *(pair.split('"')[1] for pair in own)])] = float(value)
     return values
 
