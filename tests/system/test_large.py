@@ -1,7 +1,9 @@
 """Sizes and counts at which a 32-bit number overflows or a leak shows."""
 
+import os
 import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -100,6 +102,11 @@ def test_two_ranks_fill_rows_that_are_longer_than_two_to_the_31(sandbox):
     (sandbox.dir / "sim-output/sim-00000000.h5").unlink()
 
 
+def descriptors_beside_arena(pid):
+    """Each segment has one too, and their number follows the longest backlog so far."""
+    return sum("offramp-arena" not in os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
+
+
 def test_a_hundred_thousand_small_steps_leave_memory_and_cost_flat(sandbox):
     values = noise([128])
     memory, descriptors, ticks = [], [], [0]
@@ -113,7 +120,7 @@ def test_a_hundred_thousand_small_steps_leave_memory_and_cost_flat(sandbox):
                 rank.flush(-1.0)
                 memory.append([private_bytes(daemon), private_bytes(rank.pid)])
                 assert arena_bytes(daemon) < 64 * 2**20  # 64 KiB for each step that may be queued
-                descriptors.append((descriptor_count(daemon), descriptor_count(rank.pid)))
+                descriptors.append([descriptors_beside_arena(pid) for pid in (daemon, rank.pid)])
                 ticks.append(int(stat(daemon)[11]))  # in user mode: the rest is the file system's
     print(memory, descriptors, ticks)
     assert np.all(np.subtract(memory[-1], memory[0]) < 2 * 2**20)  # 26 bytes a step
