@@ -60,4 +60,5 @@ def sandbox(build, tmp_path):
         box.finish()
     finally:
         print(box.log())
-        shutil.rmtree(runtime, ignore_errors=True)
+        for folder in runtime, box.mpi_folder:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -225,7 +225,13 @@ class Job:
                 stdout=log,
                 stderr=log,
             )
-            ranks = [Rank(listener.accept()[0]) for _ in range(size or 1)]
+            try:
+                ranks = [Rank(listener.accept()[0]) for _ in range(size or 1)]
+            except TimeoutError:
+                status = self.process.poll()
+                self.process.terminate()
+                said = self.log.read_text(errors="replace")
+                raise AssertionError(f"a rank did not start; status {status}:\n{said}") from None
         self.ranks = sorted(ranks, key=lambda rank: rank.number)
         for rank, node in zip(self.ranks, options.get("nodes", []), strict=False):
             rank.call("setenv", "OFFRAMP_NODE", node, 1)

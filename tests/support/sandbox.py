@@ -39,11 +39,16 @@ class Sandbox:
         self.dir = directory
         self.runtime = runtime
         self.reports = directory / "sanitizer"
+        # Open MPI 4 removes this folder whenever it is empty, which fails another mpirun that is
+        # just making it. So it is never empty.
+        self.mpi_folder = runtime.with_name(f"{runtime.name}.mpi")
+        (self.mpi_folder / "kept").mkdir(parents=True)
         self.env = {k: v for k, v in environment.items() if not k.startswith("OFFRAMP_")} | {
             "OFFRAMP_RUNTIME_DIR": str(runtime),
             "OFFRAMP_SLURM_RUNTIME": str(runtime / "no-plugin"),
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "OMPI_MCA_orte_top_session_dir": str(self.mpi_folder),
             # Shared memory and loopback only, and no time spent looking for other networks.
             "OMPI_MCA_pml": "ob1",
             "OMPI_MCA_btl": "self,vader",

@@ -163,7 +163,7 @@ class Account(Sandbox):
         home = Path(tempfile.mkdtemp(prefix=name, dir=cluster.root))
         # To every part on its way, the working directory is only text.
         super().__init__(cluster.prefix, home / "my $work; dir", home / "run", cluster.env)
-        for folder in home, self.dir, self.runtime:
+        for folder in home, self.dir, self.runtime, self.mpi_folder:
             folder.mkdir(exist_ok=True)
             os.chown(folder, self.uid, self.gid)
         del self.env["OFFRAMP_RUNTIME_DIR"], self.env["OFFRAMP_SLURM_RUNTIME"]
