@@ -1,6 +1,7 @@
 """What every system test shares: the build under test, and a sandbox with daemons of its own."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--one-case", action="store_true", help="run one case of each test")
 
 
+def sanitizers(config):
+    cache = (Path(config.getoption("--build")) / "CMakeCache.txt").read_text()
+    return re.search(r"^OFFRAMP_SANITIZE:STRING=(.*)", cache, re.MULTILINE)[1]
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes many minutes or gigabytes; run with --long")
     config.addinivalue_line("markers", "release_only: has no meaning in a build with sanitizers")
@@ -24,8 +30,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    cache = (Path(config.getoption("--build")) / "CMakeCache.txt").read_text()
-    sanitized = "OFFRAMP_SANITIZE:STRING=\n" not in cache
+    sanitized = sanitizers(config)
 
     # The last is usually the most involved.
     last_cases = {(item.path, item.originalname): item for item in items}.values()
@@ -36,7 +41,7 @@ def pytest_collection_modifyitems(config, items):
             return False
         if sanitized and item.get_closest_marker("release_only"):
             return False
-        if "OFFRAMP_SANITIZE:STRING=thread" in cache and item.get_closest_marker("openmp"):
+        if sanitized == "thread" and item.get_closest_marker("openmp"):
             return False
         return bool(item.get_closest_marker("long")) == config.getoption("--long")
 
@@ -51,10 +56,12 @@ def build(pytestconfig):
 
 
 @pytest.fixture
-def sandbox(build, tmp_path):
+def sandbox(build, tmp_path, pytestconfig):
     """Fails the test if a daemon outlives it or a sanitizer reports anything."""
     runtime = Path(tempfile.mkdtemp(prefix="offramp-test-"))
     box = Sandbox(build, tmp_path, runtime, os.environ)
+    if sanitizers(pytestconfig) == "thread":
+        box.env["UCX_MEM_EVENTS"] = "no"  # with UCX's hooks, even an empty MPICH program crashes
     try:
         yield box
         box.finish()

@@ -69,7 +69,8 @@ def test_a_killed_daemon_is_named_and_the_others_data_is_saved(sandbox, lost):
 
 def test_a_subtree_goes_on_when_the_daemon_above_it_is_killed(sandbox):
     nodes = "abcdefghijk"  # j and k are below b
-    with cluster(sandbox, nodes, QUICK) as job:
+    # All share one core, and ThreadSanitizer stops each while it reads symbols for tsan.txt.
+    with cluster(sandbox, nodes, "[daemon]\npeer_timeout = 12") as job:
         field = Field(job, range(0, 1200, 100))
         field.step(0)
         job.each(lambda rank: rank.flush(-1.0))
