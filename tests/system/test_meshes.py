@@ -1,31 +1,14 @@
 """Every kind of mesh, as VTK's XDMF reader sees it: points, cells and values."""
 
-import contextlib
 import re
 import shutil
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from support.data import assert_same, noise, states, step_file, stored
-from support.ranks import (
-    COLUMN_MAJOR,
-    CONSTANT,
-    DTYPES,
-    JOINED,
-    PARTIAL,
-    PER_RANK,
-    Failure,
-    Job,
-    fails,
-)
-from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkCommonCore import vtkIdList, vtkOutputWindow, vtkStringOutputWindow
-from vtkmodules.vtkCommonDataModel import vtkCompositeDataSet
-from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline
-from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
+from support.ranks import COLUMN_MAJOR, CONSTANT, DTYPES, JOINED, PER_RANK, Job
+from support.xdmf import CELLS, NODES, Viewer, put
 
-NODES, CELLS = 1, 2
 VERTEX, LINE, TRIANGLE, POLYGON, QUAD, TETRAHEDRON, HEXAHEDRON, WEDGE, PYRAMID = (
     *(1, 3, 5, 7, 9),
     *(10, 12, 13, 14),
@@ -45,65 +28,6 @@ SIZES = {
 READ_AS = {VERTEX: 2, LINE: 4}
 
 
-@dataclass
-class Grid:
-    points: np.ndarray
-    cells: list  # of (type, [node, ...])
-    on: dict  # NODES or CELLS -> name -> values
-
-    @staticmethod
-    def of(data):
-        def cell(number, ids=vtkIdList()):  # noqa: B008
-            data.GetCellPoints(number, ids)
-            return data.GetCellType(number), [ids.GetId(i) for i in range(ids.GetNumberOfIds())]
-
-        def arrays(held):
-            return {
-                held.GetArrayName(i): vtk_to_numpy(held.GetArray(i)).copy()
-                for i in range(held.GetNumberOfArrays())
-            }
-
-        return Grid(
-            np.array([data.GetPoint(i) for i in range(data.GetNumberOfPoints())]),
-            [cell(i) for i in range(data.GetNumberOfCells())],
-            {NODES: arrays(data.GetPointData()), CELLS: arrays(data.GetCellData())},
-        )
-
-    def centres(self):
-        return np.array([self.points[nodes].mean(axis=0) for _, nodes in self.cells])
-
-
-class Viewer:
-    """Fails on any complaint of VTK's."""
-
-    def __init__(self, sandbox, path="sim-output/sim.xdmf"):
-        self.complaints = vtkStringOutputWindow()
-        vtkOutputWindow.SetInstance(self.complaints)
-        self.reader = vtkXdmfReader()
-        self.reader.SetFileName(str(sandbox.dir / path))
-        self.reader.UpdateInformation()
-        key = vtkStreamingDemandDrivenPipeline.TIME_STEPS()
-        self.times = list(self.reader.GetOutputInformation(0).Get(key) or [])
-        assert not self.complaints.GetOutput()
-
-    def grids(self, time=0):
-        self.reader.UpdateTimeStep(time)
-        assert not self.complaints.GetOutput()
-        data = self.reader.GetOutputDataObject(0)
-        found = {}
-        blocks = data.NewIterator()
-        while not blocks.IsDoneWithTraversal():
-            name = blocks.GetCurrentMetaData().Get(vtkCompositeDataSet.NAME())
-            # The reader numbers the grids that have one name in several steps.
-            found[re.sub(r"\[\d+\]$", "", name)] = Grid.of(blocks.GetCurrentDataObject())
-            blocks.GoToNextItem()
-        return found
-
-    def grid(self, time=0):
-        (only,) = self.grids(time).values()
-        return only
-
-
 def in_space(vectors):
     """Rows of one to three numbers, as rows of three."""
     vectors = vectors.reshape(-1, vectors.shape[-1])
@@ -117,19 +41,6 @@ def lattice(axes):
 
 def assert_values(actual, expected):
     np.testing.assert_array_equal(actual, expected)
-
-
-def put(rank, name, values, on=None, shape=None, start=None, index=None, flags=0):
-    """Defines and writes a variable; values are this rank's rows of it, by default all."""
-    var = rank.define(name, values.dtype.str[1:], shape or values.shape, flags)
-    if index is not None:
-        rank.set_index(var, np.asarray(index, "i8"), len(index))
-    else:
-        rank.set_block(var, start or [0] * values.ndim, values.shape)
-    if on:
-        rank.set_mesh(var, *on)
-    rank.write(var, values)
-    return var
 
 
 def join(rank, name, values, on=None, flags=0):
@@ -611,98 +522,3 @@ def test_names_stay_text_and_the_directory_can_move(sandbox):
     grid = Viewer(sandbox, f"else where/{run}.xdmf").grids()[names[0]]
     for seed, name in enumerate(names):
         assert_same(grid.on[CELLS][name], noise([12], seed=seed))
-
-
-def field(step, run=0):
-    return noise([2 + run, 3, 4], seed=step)
-
-
-def advance(rank, steps, run=0, names=("u",)):
-    for step in steps:
-        with rank.step(step, step / 4):
-            for name in names:
-                put(rank, name, field(step, run))
-        rank.flush(-1.0)
-
-
-def assert_series(sandbox, runs, name="u"):
-    """runs has, for each step that must be listed, the run that wrote it."""
-    viewer = Viewer(sandbox)
-    assert viewer.times == [step / 4 for step in runs]
-    for step, run in runs.items():
-        assert_same(viewer.grid(step / 4).on[NODES][name], field(step, run).ravel())
-
-
-def test_the_series_follows_the_run_and_its_restarts(sandbox):
-    with Job(sandbox) as job:
-        for step in range(5):
-            advance(job[0], [step])
-            assert_series(sandbox, dict.fromkeys(range(step + 1), 0))
-    with Job(sandbox) as job:
-        job[0].resume(1)
-        assert_series(sandbox, dict.fromkeys(range(5), 0))
-        advance(job[0], [3], run=1)
-        assert_series(sandbox, {0: 0, 1: 0, 3: 1})
-    with Job(sandbox, config="[output]\nxdmf = false") as job:
-        advance(job[0], [1, 2], run=2)
-    assert_series(sandbox, {0: 0})
-    with Job(sandbox) as job, job[0].step(0):
-        put(job[0], "nothing to show", noise([3]))
-    assert not list(sandbox.dir.glob("sim-output/*xdmf*"))
-
-
-def test_only_the_steps_that_are_kept_and_whole_are_listed(sandbox):
-    config = "[output]\nkeep_last = 2"
-    with Job(sandbox, config=config) as job:
-        for step in range(4):
-            advance(job[0], [step])
-            assert_series(sandbox, dict.fromkeys(range(max(step - 1, 0), step + 1), 0))
-    with Job(sandbox, config=config) as job:
-        advance(job[0], [4], run=1)
-        with contextlib.suppress(Failure), job[0].step(5):
-            put(job[0], "u", field(5, 1))
-            put(job[0], "twice", noise([2]), index=[0, 0])
-        with fails(PARTIAL):
-            job[0].close()
-    assert states(sandbox)[5] == "partial"
-    assert_series(sandbox, {3: 0, 4: 1})
-
-
-def test_a_long_series_is_not_copied_for_each_step_and_loses_none_in_a_crash(sandbox):
-    names = [letter * 1000 for letter in "abcde"]
-    xdmf, backlog = (sandbox.dir / "sim-output" / n for n in ("sim.xdmf", ".sim.xdmf.backlog"))
-
-    def advance_to_a_backlog(rank, step):
-        while step < 30 or not backlog.exists():
-            assert step < 200
-            advance(rank, [step], names=names)
-            step += 1
-        assert 20 < len(Viewer(sandbox).times) < step
-        return step
-
-    with Job(sandbox) as job:
-        count = advance_to_a_backlog(job[0], 0)
-        (daemon,) = sandbox.daemons()
-        sandbox.kill_daemon(daemon)
-        job.kill()
-    sandbox.wait_for_daemons_to_leave()
-    with backlog.open("a") as file:
-        file.write(f"<!--step {count}--><Grid Name=")
-    with Job(sandbox) as job:
-        assert len(Viewer(sandbox).times) == count
-        count = advance_to_a_backlog(job[0], count)
-    assert_series(sandbox, dict.fromkeys(range(count), 0), names[0])
-    assert list(xdmf.parent.glob("*xdmf*")) == [xdmf]
-
-
-def test_an_xdmf_file_that_cannot_be_written_costs_no_step_and_catches_up(sandbox):
-    with Job(sandbox) as job:
-        advance(job[0], [0])
-        obstacle = sandbox.dir / "sim-output/.sim.xdmf.tmp"
-        obstacle.mkdir()
-        advance(job[0], [1, 2])
-        assert_series(sandbox, {0: 0})
-        obstacle.rmdir()
-    assert states(sandbox) == dict.fromkeys(range(3), "durable")
-    assert "sim.xdmf is out of date for now" in sandbox.log()
-    assert_series(sandbox, dict.fromkeys(range(3), 0))
