@@ -7,30 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.damaris import Play, datasets, simulation, store
+from support.xdmf import CELLS, Viewer
 
 PROGRAMS = Path(__file__).resolve().parents[1] / "damaris/installed"
 
 
-def shown(path, time, name):
+def shown(sandbox, path, time, name):
     """The centre of each cell, and its value, as VTK reads them."""
-    from vtkmodules.util.numpy_support import vtk_to_numpy
-    from vtkmodules.vtkFiltersCore import vtkAppendFilter, vtkCellCenters
-    from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
-
-    reader = vtkXdmfReader()
-    reader.SetFileName(str(path))
-    reader.UpdateInformation()
-    reader.UpdateTimeStep(time)
-    whole, centres = vtkAppendFilter(), vtkCellCenters()
-    grids = reader.GetOutputDataObject(0).NewIterator()
-    while not grids.IsDoneWithTraversal():
-        whole.AddInputData(grids.GetCurrentDataObject())
-        grids.GoToNextItem()
-    centres.SetInputConnection(whole.GetOutputPort())
-    centres.Update()
-    points = centres.GetOutput()
-    return vtk_to_numpy(points.GetPoints().GetData()), vtk_to_numpy(
-        points.GetPointData().GetArray(name)
+    grids = Viewer(sandbox, path).grids(time).values()
+    return (
+        np.concatenate([grid.centres() for grid in grids]),
+        np.concatenate([grid.on[CELLS][name] for grid in grids]),
     )
 
 
@@ -51,7 +38,7 @@ def test_a_reservoir_simulators_output_is_the_same_on_one_client_and_on_three(sa
     sandbox.mpirun(4, sandbox.bin / "damaris_reservoir", "three", 1)
     for folder in "one", "three":
         check_reservoir(sandbox.dir / folder)
-        centres, values = shown(sandbox.dir / folder / "field_It.xdmf", 2, "PRESSURE")
+        centres, values = shown(sandbox, f"{folder}/field_It.xdmf", 2, "PRESSURE")
         assert len(values) == 53
         np.testing.assert_allclose(values, 2000 + centres[:, 0] - 0.5)
     for i in range(3):
@@ -89,7 +76,7 @@ def test_a_rectilinear_mesh_that_is_written_once_is_shown_in_later_iterations(sa
     play.run(3)
     server = "_Pr0" if mode == "FilePerCore" else ""
     assert all(name.startswith("u") for name in play.files()[f"sim_It1{server}.h5"])
-    centres, values = shown(sandbox.dir / f"out/sim_It{server}.xdmf", 1, "u")
+    centres, values = shown(sandbox, f"out/sim_It{server}.xdmf", 1, "u")
     assert centres.tolist() == [[x + 0.5, 2, 3] for x in range(4)]
     assert values.tolist() == [10, 11, 12, 13]
 
@@ -116,7 +103,7 @@ def test_an_unstructured_mesh_may_come_in_sections(sandbox):
         client.write(name, values, 1, "f8" if len(name) == 1 else "i4")
     client.end()
     play.run(2)
-    centres, values = shown(sandbox.dir / "out/sim_It_Pr0.xdmf", 0, "u")
+    centres, values = shown(sandbox, "out/sim_It_Pr0.xdmf", 0, "u")
     np.testing.assert_allclose(centres[:, :2], [[3, 3], [8, 2], [10, 4]])
     assert values.tolist() == [1, 2, 3]
 
